@@ -1,0 +1,1 @@
+"""Model files of every format, read into ONNX."""

@@ -1,0 +1,1 @@
+"""Layers to the passes that the datapath can make."""

@@ -1,0 +1,1 @@
+"""Quantised ONNX to accelerator and host segments."""

@@ -1,0 +1,1 @@
+"""Tiles, groups and places for the passes."""

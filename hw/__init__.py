@@ -1,0 +1,1 @@
+"""The hardware: its configuration, command set, register map and RTL."""
