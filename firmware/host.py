@@ -1,0 +1,54 @@
+"""Runs the segments that are not the accelerator's."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from amaranet.errors import InputError, ToolError
+from amaranet.firmware.ports import from_codes, to_codes
+from amaranet.firmware.segments import HostSegment, SoftmaxSegment
+
+
+def run_host_segment(segment: HostSegment | SoftmaxSegment, blobs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The segment's outputs by name. `blobs` holds its inputs, and may hold more."""
+    if isinstance(segment, SoftmaxSegment):
+        return {segment.output.name: _softmax(segment, blobs[segment.input.name])}
+    names = [blob.name for blob in segment.outputs]
+    feeds = {blob.name: np.asarray(blobs[blob.name], blob.dtype, order="C") for blob in segment.inputs}
+    try:
+        return dict(zip(names, _cached_session(segment.model).run(names, feeds), strict=True))
+    except ToolError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+        raise InputError(f"ONNX Runtime cannot run the host's part of the model: {error}") from error
+
+
+def open_session(model: bytes, threads: int = 1) -> Any:
+    """An ONNX Runtime session that runs the nodes as written: its fused int8 kernels saturate on some CPUs.
+
+    With `threads=0` it uses every core.
+    """
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise ToolError("this program has host segments, which need ONNX Runtime: pip install onnxruntime") from error
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+_cached_session = lru_cache(maxsize=32)(open_session)
+
+
+def _softmax(segment: SoftmaxSegment, scores: np.ndarray) -> np.ndarray:
+    powers = np.exp(scores - scores.max(axis=segment.axis, keepdims=True))
+    result = (powers / powers.sum(axis=segment.axis, keepdims=True)).reshape(segment.output.shape)
+    if segment.scale is None:
+        return result.astype(segment.output.dtype)
+    codes = to_codes(result, segment.scale, segment.zero_point)
+    return from_codes(codes, segment.scale, segment.zero_point, segment.output.dtype)

@@ -1,0 +1,47 @@
+"""Conversions between a model's own values and the accelerator's int8 maps."""
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from amaranet.errors import InputError
+from amaranet.firmware.segments import Port
+
+
+def to_codes(values: np.ndarray, scale: float, zero_point: int) -> NDArray[np.int8]:
+    """Floats are quantised as ONNX's QuantizeLinear does it, uint8 is moved by 128, and int8 is untouched."""
+    if values.dtype == np.int8:
+        return values
+    if values.dtype == np.uint8:
+        return (values ^ np.uint8(128)).view(np.int8)
+    with np.errstate(over="ignore"):
+        steps = np.rint(values.astype(np.float32) / np.float32(scale))
+    return np.clip(steps + zero_point, -128, 127).astype(np.int8)
+
+
+def from_codes(codes: NDArray[np.int8], scale: float, zero_point: int, dtype: DTypeLike) -> np.ndarray:
+    """The inverse of `to_codes`."""
+    if np.dtype(dtype) == np.int8:
+        return codes
+    if np.dtype(dtype) == np.uint8:
+        return codes.view(np.uint8) ^ np.uint8(128)
+    return ((codes.astype(np.float32) - np.float32(zero_point)) * np.float32(scale)).astype(dtype, copy=False)
+
+
+def to_tensor(port: Port, array: np.ndarray) -> NDArray[np.int8]:
+    """The height x width x channels map for one frame of the port's blob."""
+    blob, tensor = port.blob, port.tensor
+    if array.shape != blob.shape:
+        raise InputError(f"'{blob.name}' has the shape {blob.shape}, not {array.shape}")
+    if np.dtype(blob.dtype).kind == "f":
+        if np.isnan(array).any():
+            raise InputError(f"'{blob.name}' holds NaN, which has no int8 value")
+    elif array.dtype != blob.dtype:
+        raise InputError(f"'{blob.name}' is {blob.dtype}, not {array.dtype}")
+    codes = to_codes(array.astype(blob.dtype, copy=False), tensor.scale, tensor.zero_point)
+    return np.ascontiguousarray(codes.reshape([tensor.shape[a] for a in port.axes]).transpose(np.argsort(port.axes)))
+
+
+def from_tensor(port: Port, tensor: NDArray[np.int8]) -> np.ndarray:
+    """The port's blob, in the model's own shape and type."""
+    codes = np.ascontiguousarray(tensor.transpose(port.axes)).reshape(port.blob.shape)
+    return from_codes(codes, port.tensor.scale, port.tensor.zero_point, port.blob.dtype)

@@ -1,0 +1,208 @@
+"""The NumPy reference: each layer of the quantised graph, in exact integers.
+
+It shares no code with the scheduler or the RTL, so agreement with it checks both.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import singledispatch
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amaranet.compiler import graph
+from amaranet.hw.rounding import Rounding
+
+Map = NDArray[np.int8]
+
+STRIP_VALUES = 1 << 20
+"""A convolution unrolls about this many input values at a time, whatever the size of its map."""
+
+_filter_matrices: WeakKeyDictionary[graph.Layer, np.ndarray] = WeakKeyDictionary()
+
+
+def evaluate(subgraph: graph.Subgraph, inputs: Mapping[str, Map]) -> dict[str, Map]:
+    """Every tensor of `subgraph`, by name, from its input tensors. All are height x width x channels."""
+    tensors = {}
+    for port in subgraph.inputs:
+        value = inputs[port.tensor.name]
+        if value.shape != port.tensor.shape or value.dtype != np.int8:
+            raise ValueError(f"{port.tensor.name} is int8 {port.tensor.shape}, not {value.dtype} {value.shape}")
+        tensors[port.tensor.name] = value
+    for layer in subgraph.layers:
+        tensors[layer.output.name] = evaluate_layer(layer, *(tensors[tensor.name] for tensor in layer.inputs))
+    return tensors
+
+
+def requantise(sums: np.ndarray, rule: graph.Requantisation, rows: slice = slice(None)) -> Map:
+    """Applies `rule` to `sums`, which are these `rows` of the output."""
+    bias, multiplier, shift = (
+        field[rows] if field.ndim == 3 and len(field) > 1 else field
+        for field in map(np.asarray, (rule.bias, rule.multiplier, rule.shift))
+    )
+    value = sums.astype(np.int64)
+    value += bias
+    value *= multiplier
+    if rule.rounding is Rounding.HALF_EVEN:
+        value += (value >> shift) & 1
+        value += (np.int64(1) << (shift - 1)) - 1
+        value >>= shift
+    else:
+        first = np.minimum(shift, 31) if rule.rounding is Rounding.TWICE else shift
+        value += np.int64(1) << (first - 1)
+        value >>= first
+        if (rest := shift - first).any():
+            value = np.sign(value) * ((np.abs(value) + ((np.int64(1) << rest) >> 1)) >> rest)
+    value += rule.zero_point
+    return np.clip(value, rule.low, rule.high, out=value).astype(np.int8)
+
+
+@singledispatch
+def evaluate_layer(layer: graph.Layer, *inputs: Map) -> Map:
+    """One layer's output."""
+    raise TypeError(f"the reference has no {type(layer).__name__}")
+
+
+def _centred(layer: graph.Layer, x: Map, position: int = 0) -> NDArray[np.int16]:
+    return x.astype(np.int16) - np.int16(layer.inputs[position].zero_point)
+
+
+def _strips(height: int, values_a_row: int) -> Iterator[slice]:
+    rows = max(1, STRIP_VALUES // values_a_row)
+    return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
+
+
+def _windows(x: np.ndarray, window: graph.Window, shape: tuple[int, ...], fill: int) -> np.ndarray:
+    """A view, indexed by output row, output column, kernel row, kernel column and channel."""
+    reach = [(k - 1) * d + 1 for k, d in zip(window.kernel, window.dilation, strict=True)]
+    after = [max(0, (shape[i] - 1) * window.stride[i] + reach[i] - window.padding[i] - x.shape[i]) for i in (0, 1)]
+    if any(after) or any(window.padding):
+        x = np.pad(x, [*zip(window.padding, after, strict=True), (0, 0)], constant_values=fill)
+    every = np.lib.stride_tricks.sliding_window_view(x, tuple(reach), axis=(0, 1)).transpose(0, 1, 3, 4, 2)
+    chosen = every[:: window.stride[0], :: window.stride[1], :: window.dilation[0], :: window.dilation[1]]
+    return chosen[: shape[0], : shape[1]]
+
+
+def _filters(layer: graph.Conv | graph.TransposedConv) -> np.ndarray:
+    """Group x output channel x tap, in the narrowest float type that holds every partial sum exactly."""
+    if layer not in _filter_matrices:
+        filters = layer.weights.reshape(layer.groups, len(layer.weights) // layer.groups, -1)
+        largest_sum = 255 * int(np.abs(filters).sum(axis=2, dtype=np.int64).max())
+        _filter_matrices[layer] = filters.astype(np.float32 if largest_sum < 1 << 24 else np.float64)
+    return _filter_matrices[layer]
+
+
+def _grouped_product(patches: np.ndarray, filters: np.ndarray) -> np.ndarray:
+    """Rows x columns x kernel rows x kernel columns x channels, to rows x columns x output channels."""
+    height, width, kernel_height, kernel_width, _ = patches.shape
+    groups = len(filters)
+    by_group = patches.reshape(height, width, kernel_height, kernel_width, groups, -1).transpose(4, 0, 1, 2, 3, 5)
+    matrix = np.ascontiguousarray(by_group, filters.dtype).reshape(groups, height * width, -1)
+    return (matrix @ filters.transpose(0, 2, 1)).transpose(1, 0, 2).reshape(height, width, -1)
+
+
+@evaluate_layer.register
+def _conv(layer: graph.Conv, x: Map) -> Map:
+    height, width, channels = layer.output.shape
+    windows = _windows(_centred(layer, x), layer.window, layer.output.shape, 0)
+    output = np.empty(layer.output.shape, np.int8)
+    for rows in _strips(height, max(windows[0].size, width * channels)):
+        if layer.groups == channels == x.shape[2]:
+            taps = layer.weights[..., 0].transpose(1, 2, 0).astype(np.int32, order="C")
+            sums = np.zeros(output[rows].shape, np.int32)
+            for row, column in np.ndindex(layer.window.kernel):
+                sums += windows[rows, :, row, column] * taps[row, column]
+        else:
+            sums = _grouped_product(windows[rows], _filters(layer))
+        output[rows] = requantise(sums, layer.requantisation, rows)
+    return output
+
+
+def _landing(layer: graph.TransposedConv, axis: int, tap: int) -> tuple[slice, slice]:
+    """The input rows (or columns) that this tap carries into the output, and where they land."""
+    stride = layer.window.stride[axis]
+    offset = tap * layer.window.dilation[axis] - layer.window.padding[axis]
+    first = max(0, -(offset // stride))
+    end = max(first, min(layer.inputs[0].shape[axis], -((offset - layer.output.shape[axis]) // stride)))
+    return slice(first, end), slice(first * stride + offset, end * stride + offset, stride)
+
+
+@evaluate_layer.register
+def _transposed_conv(layer: graph.TransposedConv, x: Map) -> Map:
+    height, width, channels = layer.output.shape
+    d = _centred(layer, x)
+    filters = _filters(layer).reshape(layer.groups, channels // layer.groups, *layer.weights.shape[1:])
+    sums = np.zeros(layer.output.shape, filters.dtype)
+    for row, column in np.ndindex(layer.window.kernel):
+        (from_rows, to_rows), (from_columns, to_columns) = _landing(layer, 0, row), _landing(layer, 1, column)
+        if (part := d[from_rows, from_columns, None, None]).size:
+            sums[to_rows, to_columns] += _grouped_product(part, filters[:, :, row, column])
+    strips = _strips(height, width * channels)
+    return np.concatenate([requantise(sums[rows], layer.requantisation, rows) for rows in strips])
+
+
+@evaluate_layer.register
+def _max_pool(layer: graph.MaxPool, x: Map) -> Map:
+    windows = _windows(x, layer.window, layer.output.shape, -128)
+    output = np.full(layer.output.shape, -128, np.int8)
+    for row, column in np.ndindex(layer.window.kernel):
+        np.maximum(output, windows[:, :, row, column], out=output)
+    return output
+
+
+@evaluate_layer.register
+def _average_pool(layer: graph.AveragePool, x: Map) -> Map:
+    windows = _windows(_centred(layer, x), layer.window, layer.output.shape, 0)
+    return requantise(windows.sum(axis=(2, 3), dtype=np.int32), layer.requantisation)
+
+
+@evaluate_layer.register
+def _global_average_pool(layer: graph.GlobalAveragePool, x: Map) -> Map:
+    return requantise(_centred(layer, x).sum(axis=(0, 1), dtype=np.int64, keepdims=True), layer.requantisation)
+
+
+def _looked_up(table: np.ndarray, x: Map) -> np.ndarray:
+    return table[x.view(np.uint8) ^ np.uint8(128)]
+
+
+@evaluate_layer.register
+def _add(layer: graph.Add, a: Map, b: Map) -> Map:
+    return requantise(_looked_up(layer.terms[0], a) + _looked_up(layer.terms[1], b), layer.requantisation)
+
+
+@evaluate_layer.register
+def _gate(layer: graph.Gate, x: Map, gate: Map) -> Map:
+    return requantise(_centred(layer, x) * _centred(layer, gate, 1).astype(np.int32), layer.requantisation)
+
+
+@evaluate_layer.register
+def _prelu(layer: graph.PRelu, x: Map) -> Map:
+    d = _centred(layer, x)
+    return np.where(d >= 0, requantise(d, layer.positive), requantise(d, layer.negative))
+
+
+@evaluate_layer.register
+def _lookup(layer: graph.Lookup, x: Map) -> Map:
+    return _looked_up(layer.table, x)
+
+
+@evaluate_layer.register
+def _concat(layer: graph.Concat, *parts: Map) -> Map:
+    return np.concatenate(parts, axis=2)
+
+
+@evaluate_layer.register
+def _select_channels(layer: graph.SelectChannels, x: Map) -> Map:
+    return np.take(x, layer.channels, axis=2)
+
+
+@evaluate_layer.register
+def _subsample(layer: graph.Subsample, x: Map) -> Map:
+    rows, columns = (layer.start[i] + layer.step[i] * np.arange(layer.output.shape[i]) for i in (0, 1))
+    return x[np.ix_(rows, columns)]
+
+
+@evaluate_layer.register
+def _upsample(layer: graph.Upsample, x: Map) -> Map:
+    rows, columns = (np.arange(layer.output.shape[i]) // layer.factor[i] for i in (0, 1))
+    return x[np.ix_(rows, columns)]
