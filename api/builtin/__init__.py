@@ -1,1 +1,40 @@
-"""The models that come with Amaranet."""
+"""The models that come with Amaranet. Importing this is light: each model's module is imported when it is asked for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from amaranet.errors import InputError
+from amaranet.firmware.preprocessing import Preprocessing
+
+if TYPE_CHECKING:
+    import onnx
+
+NAMES = ("digits", "zynqnet")
+DATA = Path(__file__).parent / "data"
+
+
+@dataclass(frozen=True, eq=False)
+class Builtin:
+    model: "onnx.ModelProto"
+    preprocessing: Preprocessing
+    labels: tuple[str, ...]
+    sample: Path
+    """An image to run when the user gives none."""
+    ranges: Mapping[str, Any] | None = None
+    """A float model's stored calibration."""
+    note: str = ""
+    """What the user must know to read the result."""
+
+
+def load_builtin(name: str) -> Builtin:
+    if name == "digits":
+        from amaranet.builtin.digits import load_digits
+
+        return load_digits()
+    if name == "zynqnet":
+        from amaranet.builtin.zynqnet import load_zynqnet
+
+        return load_zynqnet()
+    raise InputError(f"{name}: is not a built-in model; they are {', '.join(NAMES)}")

@@ -1,0 +1,80 @@
+"""Folders of images whose classes are known, for measuring a classifier."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from amaranet.errors import InputError
+from amaranet.vision.files import files_within, visible_entries
+from amaranet.vision.images import IMAGE_SUFFIXES
+
+_CLASS_NUMBER = re.compile(r"(\d+)(?:[ _-].*)?")
+
+
+def read_labelled_folder(
+    folder: Path, labels: Sequence[str] = (), *, classes: int | None = None
+) -> list[tuple[Path, int]]:
+    """Each image with its class: a sub-folder for each class, or files named by class number (`012.jpg`, `7_a.png`).
+
+    A sub-folder's class is the label that it is named after, or its number, or else its place in order of name, as
+    torchvision and Keras count. `classes` is how many the model has, against which all this is checked.
+    """
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise InputError(f"{folder}: {'is not a folder' if folder.exists() else 'no such folder'}")
+    classes = classes or len(labels) or None
+    groups = {
+        entry: images
+        for entry in visible_entries(folder)
+        if entry.is_dir() and (images := files_within(entry, IMAGE_SUFFIXES))
+    }
+    own = [image for image in files_within(folder, IMAGE_SUFFIXES) if image.parent == folder]
+    # A stray picture beside the class folders must not hide them, nor a folder of results the numbered files.
+    if len(own) > sum(map(len, groups.values())) or (own and len(groups) < 2):
+        examples = [(image, _number_in_name(image)) for image in own]
+    else:
+        numbers = _folder_classes(list(groups), labels, classes)
+        examples = [
+            (image, number) for number, images in zip(numbers, groups.values(), strict=True) for image in images
+        ]
+    if not examples:
+        raise InputError(f"{folder}: the folder has no images")
+    for image, number in examples:
+        if classes is not None and number >= classes:
+            raise InputError(f"{image}: is named as class {number}, but the model's classes are 0 to {classes - 1}")
+    return examples
+
+
+def _number_in_name(image: Path) -> int:
+    match = _CLASS_NUMBER.fullmatch(image.stem)
+    if not match:
+        raise InputError(
+            f"{image}: its class is unknown; start each file's name with its class number, "
+            "or put each class in a sub-folder"
+        )
+    return int(match[1])
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+
+
+def _folder_classes(folders: Sequence[Path], labels: Sequence[str], classes: int | None) -> list[int]:
+    known: dict[str, list[int]] = {}
+    for number, label in enumerate(labels):
+        # ImageNet's labels list synonyms.
+        for name in {_plain(label), _plain(label.split(",")[0])}:
+            known.setdefault(name, []).append(number)
+    matches = [known.get(_plain(folder.name), []) for folder in folders]
+    if all(len(match) == 1 for match in matches):
+        return [match[0] for match in matches]
+    if all(folder.name.isdecimal() for folder in folders):
+        return [int(folder.name) for folder in folders]
+    if classes in (None, len(folders)):
+        return list(range(len(folders)))
+    folder, match = next((folder, match) for folder, match in zip(folders, matches, strict=True) if len(match) != 1)
+    cause = f"fits classes {match}" if match else "is not one of the labels"
+    raise InputError(
+        f"{folder}: its name {cause}, and there are {len(folders)} sub-folders for {classes} classes, "
+        "so their order does not tell; name them by class number, or give --labels"
+    )

@@ -1,0 +1,95 @@
+"""A picture made into a model's input: fitted to its size, normalised, and put in its layout and type."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from amaranet.errors import InputError
+from amaranet.firmware.preprocessing import Preprocessing
+from amaranet.firmware.segments import Blob
+from amaranet.vision.files import shape_text
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the picture lies in the model's input: `input = picture * scale + offset`. Pairs are rows, then columns."""
+
+    picture_size: tuple[int, int]
+    scale: tuple[float, float]
+    offset: tuple[float, float]
+
+    def boxes_in_picture(self, boxes: ArrayLike) -> NDArray[np.float64]:
+        """Takes boxes (left, top, right, bottom) from the input's pixels to the picture's, clipped to its edges."""
+        size, scale, offset = (np.tile(pair[::-1], 2) for pair in (self.picture_size, self.scale, self.offset))
+        return np.clip((np.asarray(boxes, np.float64) - offset) / scale, 0, size)
+
+
+class ImageInput:
+    """One input of a model, which takes pictures. `quantisation` is an integer input's scale and zero point."""
+
+    def __init__(self, blob: Blob, preprocessing: Preprocessing, quantisation: tuple[float, int] | None = None):
+        self._blob = blob
+        self._preprocessing = preprocessing
+        self._quantisation = quantisation
+        self._dtype = np.dtype(blob.dtype)
+        *batch, first, middle, last = (1, 1, 1, *blob.shape)
+        self._channels_first = first in (1, 3) and middle > 1
+        self._channels, *size = (first, middle, last) if self._channels_first else (last, first, middle)
+        self._size = (size[0], size[1])
+        if set(batch) - {1} or self._channels not in (1, 3) or min(size) < 2 or self._dtype.kind not in "fiu":
+            raise InputError(
+                f"the model's input {blob.name!r} is {shape_text(blob.shape)} {blob.dtype}, "
+                "which is not a picture of 1 or 3 channels; give its tensor as .npy"
+            )
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            if len(values) > self._channels:
+                raise InputError(f"--{name} has {len(values)} values, but the input {blob.name!r} has one channel")
+
+    def prepare(self, picture: Image.Image) -> tuple[NDArray[Any], Placement]:
+        """The blob for an RGB picture, and where the picture lies in it."""
+        settings = self._preprocessing
+        resized, placement = self._resize(picture if self._channels == 3 else picture.convert("L"))
+        content = np.atleast_3d(np.asarray(resized))
+        mean, std = np.array(settings.mean, np.float32), np.array(settings.std, np.float32)
+
+        pixels = np.empty((*self._size, self._channels), np.float32)
+        pixels[:] = mean if settings.pad_value is None else settings.pad_value
+        top, left = (max(round(offset), 0) for offset in placement.offset)
+        pixels[top : top + resized.height, left : left + resized.width] = content[..., :: -1 if settings.bgr else 1]
+
+        values = self._in_own_type((pixels - mean) / std)
+        values = values.transpose(2, 0, 1) if self._channels_first else values
+        return np.ascontiguousarray(values).reshape(self._blob.shape), placement
+
+    def _resize(self, picture: Image.Image) -> tuple[Image.Image, Placement]:
+        source, target = np.array([picture.height, picture.width]), np.array(self._size)
+        kept, resized = source.astype(float), target
+        if self._preprocessing.fit == "crop":
+            kept = np.minimum(target * (source / target).min() * self._preprocessing.crop_fraction, source)
+        elif self._preprocessing.fit == "letterbox":
+            resized = np.maximum(np.rint(source * (target / source).min()), 1).astype(int)
+        (top, left), (bottom, right) = (source - kept) / 2, (source + kept) / 2
+        scale = resized / kept
+        offset = (target - resized) // 2 - np.array([top, left]) * scale
+        placement = Placement((picture.height, picture.width), tuple(scale.tolist()), tuple(offset.tolist()))
+        size = (int(resized[1]), int(resized[0]))
+        return picture.resize(size, Image.Resampling.BILINEAR, box=(left, top, right, bottom)), placement
+
+    def _in_own_type(self, values: NDArray[np.float32]) -> NDArray[Any]:
+        if self._dtype.kind == "f":
+            return values.astype(self._dtype)
+        if not self._preprocessing.normalises:
+            values = values - 128 if self._dtype == np.int8 else values
+        elif self._quantisation:
+            scale, zero_point = self._quantisation
+            values = np.rint(values / np.float32(scale)) + zero_point
+        else:
+            raise InputError(
+                f"the model's input {self._blob.name!r} takes {self._dtype} pixels and has no scale, "
+                "so --mean and --std cannot be applied; leave them out"
+            )
+        limits = np.iinfo(self._dtype)
+        return np.clip(np.rint(values), limits.min, limits.max).astype(self._dtype)
