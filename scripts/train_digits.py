@@ -6,6 +6,7 @@ The data are the 5,000 MNIST images (Yann LeCun, Corinna Cortes, Christopher Bur
 held out. Half of each batch is inverted, so that the model reads dark ink on paper as well as MNIST's light on dark.
 """
 
+import copy
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -128,7 +129,7 @@ def quantised(model: onnx.ModelProto, images: NDArray[np.float32]) -> onnx.Model
             return next(self.frames, None)
 
     quantization.quantize_static(
-        model, DATA / "digits.onnx", Reader(), per_channel=True, nodes_to_exclude=["probabilities"]
+        copy.deepcopy(model), DATA / "digits.onnx", Reader(), per_channel=True, nodes_to_exclude=["probabilities"]
     )
     return onnx.load(DATA / "digits.onnx")
 

@@ -43,7 +43,11 @@ def array_in_file(path: Path, member: str | None = None) -> ArraySource:
     def opened() -> Iterator[IO[bytes]]:
         try:
             with reading(path), path.open("rb") as file:
-                yield file if member is None else zipfile.ZipFile(file).open(f"{member}.npy")
+                if member is None:
+                    yield file
+                else:
+                    with zipfile.ZipFile(file) as archive, archive.open(f"{member}.npy") as entry:
+                        yield entry
         except _CORRUPTION as error:
             raise InputError(f"{name}: the array is truncated or corrupt: {error}") from None
 

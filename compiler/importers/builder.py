@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
 from amaranet.compiler.importers import limits
@@ -32,6 +32,10 @@ class ModelBuilder:
 
     def shape(self, tensor: str) -> tuple[int, ...]:
         return tuple(dimension.dim_value for dimension in self._types[tensor].tensor_type.shape.dim)
+
+    def value(self, tensor: str) -> NDArray[Any] | None:
+        """A small constant's values. Arithmetic on shapes is done as it is added, so its results are constants too."""
+        return numpy_helper.to_array(self._small_constants[tensor]) if tensor in self._small_constants else None
 
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = np.float32) -> str:
         kind = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), list(shape))
@@ -68,6 +72,8 @@ class ModelBuilder:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             shapes = [self.shape(tensor) for tensor in inputs if tensor]
             raise InputError(f"{op} cannot take inputs of shapes {shapes}: {str(error).splitlines()[0]}") from None
+        if op != "DequantizeLinear" and all(map(self._is_shape_operand, inputs)):
+            return self._folded(node)
         self.model.graph.node.append(node)
         return self._declare(name, kinds[name])
 
@@ -75,6 +81,10 @@ class ModelBuilder:
         """The model. `names` renames tensors at the last moment, displacing any others that have those names."""
         graph = self.model.graph
         graph.output.extend(helper.make_value_info(name, self._types[name]) for name in outputs)
+        used = {*outputs, *(name for node in graph.node for name in node.input)}
+        for index in reversed(range(len(graph.initializer))):
+            if graph.initializer[index].name not in used:
+                del graph.initializer[index]
         renamed = dict(names or {})
         for wanted in list(renamed.values()):
             if wanted in self._types and wanted not in renamed:
@@ -87,6 +97,18 @@ class ModelBuilder:
         for constant in graph.initializer:
             constant.name = renamed.get(constant.name, constant.name)
         return self.model
+
+    def _is_shape_operand(self, tensor: str) -> bool:
+        values = self.value(tensor)
+        return values is not None and values.dtype in (np.int32, np.int64)
+
+    def _folded(self, node: onnx.NodeProto) -> str:
+        # Slow to import, and seldom needed.
+        from onnx.reference import ReferenceEvaluator
+
+        evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
+        results: Any = evaluator.run(None, {name: self.value(name) for name in node.input})
+        return self.constant(node.name, results[0])
 
     def _operand(self, name: str, operand: str | ArrayLike) -> str:
         if isinstance(operand, str):

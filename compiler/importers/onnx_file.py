@@ -17,11 +17,10 @@ from amaranet.vision.files import check_file, reading
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "QuantizeLinear", "DequantizeLinear")
 
 
-def parse_onnx(path: Path) -> onnx.ModelProto | None:
+def parse_onnx(content: bytes) -> onnx.ModelProto | None:
     """The file's model without its external data, or None if it is not one."""
     try:
-        with reading(path):
-            model = onnx.load_model_from_string(path.read_bytes())
+        model = onnx.load_model_from_string(content)
     except DecodeError:
         return None
     # Many other protobuf files parse, as a model with unknown fields alone.

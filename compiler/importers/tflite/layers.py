@@ -1,0 +1,172 @@
+"""TFLite's operators that have weights or a window."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tflite
+
+from amaranet.compiler.importers.tflite.flatbuffer import Operator, Tensor
+from amaranet.compiler.importers.tflite.translation import Translation
+from amaranet.errors import InputError
+
+
+def _parameters(
+    translation: Translation, op: Operator, source: Tensor, order: Sequence[int], bias_at: int
+) -> list[str]:
+    """The weights, which are the second operand, and the bias if there is one."""
+    weights, builder = op.inputs[1], translation.builder
+    # With dynamic-range quantisation only the weights are integers; such a model is calibrated as a float one is.
+    operands = [translation.weights(f"{op.name}/weights", weights, order, in_float=not source.is_quantised)]
+    if len(op.inputs) > bias_at:
+        bias = translation.required_constant(op.inputs[bias_at]).reshape(-1)
+        if source.is_quantised:
+            if weights.scale is None or source.scale is None or bias.dtype != np.int32:
+                raise InputError("its input is quantised, so it needs 8-bit weights and an int32 bias")
+            # LiteRT adds the integers to the sums, whatever scale the file states for them.
+            scale = (source.scale * weights.scale).squeeze()
+            stored = builder.constant(f"{op.name}/bias/quantised", bias)
+            grid = scale, np.zeros(scale.shape, np.int32)
+            operands.append(builder.node("DequantizeLinear", f"{op.name}/bias", stored, *grid, axis=0))
+        else:
+            operands.append(builder.constant(f"{op.name}/bias", bias))
+    return operands
+
+
+def _strides(op: Operator) -> list[int]:
+    strides = [op.options.StrideH(), op.options.StrideW()]
+    if min(strides) < 1:
+        raise InputError(f"its strides are {strides}")
+    return strides
+
+
+def _pads(op: Operator, size: Sequence[int], reach: Sequence[int]) -> list[int]:
+    """Top, left, bottom, right. `reach` is the dilated kernel's size. SAME puts an odd row or column at the end."""
+    if op.options.Padding() == tflite.Padding.VALID:
+        return [0] * 4
+    totals = [
+        max((length - 1) // stride * stride + extent - length, 0)
+        for length, stride, extent in zip(size, _strides(op), reach, strict=True)
+    ]
+    return [total // 2 for total in totals] + [total - total // 2 for total in totals]
+
+
+def convolution(translation: Translation, op: Operator) -> None:
+    source = op.inputs[0]
+    _, *size, channels = translation.shape(source)
+    _, *kernel, depth = translation.shape(op.inputs[1])
+    depthwise = op.kind == "DEPTHWISE_CONV_2D"
+    dilations = [op.options.DilationHFactor(), op.options.DilationWFactor()]
+    reach = [(length - 1) * dilation + 1 for length, dilation in zip(kernel, dilations, strict=True)]
+    if (depth % channels) if depthwise else (channels % depth):
+        raise InputError(f"its filters have {depth} channels, which does not fit an input with {channels}")
+    output = translation.builder.node(
+        "Conv",
+        op.name,
+        translation.read(op, channels_first=True),
+        *_parameters(translation, op, source, (3, 0, 1, 2) if depthwise else (0, 3, 1, 2), bias_at=2),
+        kernel_shape=kernel,
+        strides=_strides(op),
+        dilations=dilations,
+        pads=_pads(op, size, reach),
+        group=channels if depthwise else channels // depth,
+    )
+    translation.write(op, output, channels_first=True)
+
+
+def transposed_convolution(translation: Translation, op: Operator) -> None:
+    source = op.inputs[2]
+    wanted = np.array(translation.integers(op.inputs[0])[1:3])
+    kernel = translation.shape(op.inputs[1])[1:3]
+    before = np.array(_pads(op, wanted.tolist(), kernel)[:2])
+    after = (np.array(translation.shape(source)[1:3]) - 1) * _strides(op) + kernel - before - wanted
+    output = translation.builder.node(
+        "ConvTranspose",
+        op.name,
+        translation.read(op, 2, channels_first=True),
+        *_parameters(translation, op, source, (3, 0, 1, 2), bias_at=3),
+        kernel_shape=kernel,
+        strides=_strides(op),
+        pads=[*before.tolist(), *np.maximum(after, 0).tolist()],
+        output_padding=np.maximum(-after, 0).tolist(),
+    )
+    translation.write(op, output, channels_first=True)
+
+
+def fully_connected(translation: Translation, op: Operator) -> None:
+    if op.options and op.options.WeightsFormat() != tflite.FullyConnectedOptionsWeightsFormat.DEFAULT:
+        raise InputError("its weights are shuffled for one processor; convert the model without that")
+    source, builder = op.inputs[0], translation.builder
+    shape = translation.shape(source)
+    units, depth = translation.shape(op.inputs[1])
+    flat = translation.reshaped(op, [math.prod(shape) // depth, depth])
+    output = builder.node("Gemm", op.name, flat, *_parameters(translation, op, source, (0, 1), bias_at=2), transB=1)
+    keeps_shape = op.options and op.options.KeepNumDims() and len(shape) != 2
+    translation.write(op, output, shape=[*shape[:-1], units] if keeps_shape else None)
+
+
+def pool(translation: Translation, op: Operator) -> None:
+    kernel = [op.options.FilterHeight(), op.options.FilterWidth()]
+    pads = _pads(op, translation.shape(op.inputs[0])[1:3], kernel)
+    kind, rule = ("MaxPool", {}) if op.kind == "MAX_POOL_2D" else ("AveragePool", {"count_include_pad": 0})
+    source = translation.read(op, channels_first=True)
+    output = translation.builder.node(
+        kind, op.name, source, kernel_shape=kernel, strides=_strides(op), pads=pads, **rule
+    )
+    translation.write(op, output, channels_first=True)
+
+
+def resize(translation: Translation, op: Operator) -> None:
+    batch, _, _, channels = translation.shape(op.inputs[0])
+    corners = bool(op.options and op.options.AlignCorners())
+    centres = bool(op.options and op.options.HalfPixelCenters())
+    output = translation.builder.node(
+        "Resize",
+        op.name,
+        translation.read(op, channels_first=True),
+        "",
+        "",
+        [batch, channels, *translation.integers(op.inputs[1])],
+        mode="linear" if op.kind == "RESIZE_BILINEAR" else "nearest",
+        coordinate_transformation_mode="align_corners" if corners else "half_pixel" if centres else "asymmetric",
+        nearest_mode="round_prefer_ceil" if corners or centres else "floor",
+    )
+    translation.write(op, output, channels_first=True)
+
+
+def local_response(translation: Translation, op: Operator) -> None:
+    options = op.options
+    size = 2 * options.Radius() + 1
+    # ONNX divides alpha by the window's size.
+    rule = {"size": size, "alpha": options.Alpha() * size, "beta": options.Beta(), "bias": options.Bias()}
+    output = translation.builder.node("LRN", op.name, translation.read(op, channels_first=True), **rule)
+    translation.write(op, output, channels_first=True)
+
+
+def matrix_product(translation: Translation, op: Operator) -> None:
+    operands = []
+    for index, adjoint in enumerate((op.options.AdjX(), op.options.AdjY())):
+        tensor, name = op.inputs[index], f"{op.name}/input{index}"
+        order = list(range(len(translation.shape(tensor))))
+        if adjoint:
+            order[-2:] = order[-1], order[-2]
+        if translation.constant(tensor) is not None:
+            operands.append(translation.weights(name, tensor, order, in_float=not op.outputs[0].is_quantised))
+        else:
+            value = translation.read(op, index)
+            operands.append(translation.builder.node("Transpose", name, value, perm=order) if adjoint else value)
+    translation.write(op, translation.builder.node("MatMul", op.name, *operands))
+
+
+OPERATORS = {
+    "AVERAGE_POOL_2D": pool,
+    "BATCH_MATMUL": matrix_product,
+    "CONV_2D": convolution,
+    "DEPTHWISE_CONV_2D": convolution,
+    "FULLY_CONNECTED": fully_connected,
+    "LOCAL_RESPONSE_NORMALIZATION": local_response,
+    "MAX_POOL_2D": pool,
+    "RESIZE_BILINEAR": resize,
+    "RESIZE_NEAREST_NEIGHBOR": resize,
+    "TRANSPOSE_CONV": transposed_convolution,
+}
