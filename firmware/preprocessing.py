@@ -21,6 +21,7 @@ class Preprocessing:
     """The central part of the image that `crop` keeps."""
     pad_value: float | None = None
     """The pixel value of `letterbox`'s bars; None is whatever the mean takes to zero."""
+    resampling: Literal["bilinear", "bicubic"] = "bilinear"
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):

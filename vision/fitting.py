@@ -76,7 +76,8 @@ class ImageInput:
         offset = (target - resized) // 2 - np.array([top, left]) * scale
         placement = Placement((picture.height, picture.width), tuple(scale.tolist()), tuple(offset.tolist()))
         size = (int(resized[1]), int(resized[0]))
-        return picture.resize(size, Image.Resampling.BILINEAR, box=(left, top, right, bottom)), placement
+        resampling = Image.Resampling[self._preprocessing.resampling.upper()]
+        return picture.resize(size, resampling, box=(left, top, right, bottom)), placement
 
     def _in_own_type(self, values: NDArray[np.float32]) -> NDArray[Any]:
         if self._dtype.kind == "f":

@@ -13,7 +13,8 @@ from amaranet.errors import InputError
 from amaranet.vision.files import check_file, reading
 from amaranet.vision.images import IMAGE_SUFFIXES
 
-_CAFFE_SUFFIXES = (".prototxt", ".caffemodel")
+# Browsers add .txt to a prototxt.
+_CAFFE_SUFFIXES = (".prototxt", ".prototxt.txt", ".caffemodel")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, as PyTorch and Keras save",
     b"\x89HDF": "an HDF5 file, as Keras saves",
@@ -38,7 +39,7 @@ def read_model(
     that could not be read, of a model that has to be translated; an ONNX model is left for the front end to change.
     """
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path and path.suffix.lower() in _CAFFE_SUFFIXES:
+    if path and path.name.lower().endswith(_CAFFE_SUFFIXES):
         from amaranet.compiler.importers.caffe import read_caffe
 
         return read_caffe(path, weights and Path(weights), random_weights, input_shape, outputs or ())
