@@ -76,6 +76,15 @@ class Conv(Layer):
 
 
 @dataclass(frozen=True, eq=False)
+class ChannelScale(Conv):
+    """A batch norm with no layer to fold into: a 1x1 depthwise Conv in all but its MACs, which are not the model's."""
+
+    @property
+    def macs(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
 class TransposedConv(Layer):
     """Input row `y` and kernel row `k` add to output row `y * stride + k * dilation - padding`; columns likewise."""
 

@@ -1,0 +1,113 @@
+"""From an ONNX model in memory to the quantised graph. The same inputs always give the same graph."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from amaranet.compiler.graph import Graph
+from amaranet.compiler.network import Network
+from amaranet.compiler.partition.place import place
+from amaranet.compiler.partition.rules import Rule
+from amaranet.compiler.partition.segments import make_graph
+from amaranet.compiler.quantise.methods import DEFAULT_METHOD, Range
+from amaranet.compiler.quantise.observe import Calibration
+from amaranet.compiler.quantise.quantiser import is_quantised, measure_ranges, quantise
+from amaranet.compiler.rewrite.affine import fold_affine_operators
+from amaranet.compiler.rewrite.canonical import canonicalise, drop_identities
+from amaranet.compiler.rewrite.checks import check_network
+from amaranet.compiler.rewrite.contributed import expand_fused_operators
+from amaranet.compiler.rewrite.fold import fold_and_infer
+from amaranet.compiler.rewrite.inputs import InputShapes, fix_input_shapes, for_one_frame
+from amaranet.compiler.rewrite.precision import in_float32
+from amaranet.compiler.rewrite.read import cut_at, read_network
+from amaranet.errors import InputError
+from amaranet.firmware.segments import HostSegment
+
+
+def build_graph(
+    model: onnx.ModelProto,
+    *,
+    input_shapes: InputShapes = None,
+    outputs: Sequence[str] | None = None,
+    calibration: Calibration | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    method: str = DEFAULT_METHOD,
+    strict: bool = False,
+) -> Graph:
+    """A float model needs `ranges`, as `calibrate_ranges` gives them, or `calibration`; a quantised one uses neither.
+
+    `strict` refuses a model that needs ONNX Runtime. A final softmax does not.
+    """
+    network = normalise(model, input_shapes, outputs)
+    if not is_quantised(network):
+        network = quantise(network, calibration, ranges, method)
+    graph = partition(network)
+    if strict:
+        refuse_host_segments(graph)
+    return graph
+
+
+def normalise(
+    model: onnx.ModelProto, input_shapes: InputShapes = None, outputs: Sequence[str] | None = None
+) -> Network:
+    network = read_network(model)
+    network = cut_at(network, outputs)
+    network = fix_input_shapes(network, input_shapes)
+    network = fold_and_infer(expand_fused_operators(network))
+    network = for_one_frame(network)
+    network = check_network(network)
+    for rewrite in (in_float32, canonicalise, drop_identities, fold_affine_operators, drop_identities):
+        network = fold_and_infer(rewrite(network))
+    return network
+
+
+def partition(network: Network) -> Graph:
+    return make_graph(network, place(network))
+
+
+def normalise_model(
+    model: onnx.ModelProto, *, input_shapes: InputShapes = None, outputs: Sequence[str] | None = None
+) -> onnx.ModelProto:
+    """The first stage: one frame, fixed shapes, folded constants and batch norms, and QDQ for any quantisation."""
+    return normalise(model, input_shapes, outputs).to_onnx()
+
+
+def quantise_model(
+    model: onnx.ModelProto,
+    calibration: Calibration | None = None,
+    *,
+    input_shapes: InputShapes = None,
+    outputs: Sequence[str] | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    method: str = DEFAULT_METHOD,
+) -> onnx.ModelProto:
+    """The second stage: a QDQ model, from which `build_graph` makes the same graph as from `model`."""
+    network = normalise(model, input_shapes, outputs)
+    return (network if is_quantised(network) else quantise(network, calibration, ranges, method)).to_onnx()
+
+
+def calibrate_ranges(
+    model: onnx.ModelProto,
+    calibration: Calibration,
+    *,
+    input_shapes: InputShapes = None,
+    outputs: Sequence[str] | None = None,
+    method: str = DEFAULT_METHOD,
+) -> dict[str, Range]:
+    """Each tensor's lowest and highest value, to store as JSON and pass back as `ranges`."""
+    network = normalise(model, input_shapes, outputs)
+    if is_quantised(network):
+        raise InputError("the model is already quantised, and keeps its own scales")
+    return measure_ranges(network, calibration, method)
+
+
+def refuse_host_segments(graph: Graph) -> None:
+    nodes = [node for segment in graph.segments if isinstance(segment, HostSegment) for node in segment.nodes]
+    if nodes:
+        node = next((node for node in nodes if node.reason != Rule.AFTER_HOST.reason), nodes[0])
+        others = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
+        rule = Rule.from_reason(node.reason)
+        raise InputError(
+            f"--strict: {node.op} node '{node.name}'{others} would run on the host ({node.reason})"
+            + (f"; {rule.way_out}" if rule else "")
+        )

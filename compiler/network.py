@@ -1,0 +1,269 @@
+"""An ONNX graph in a form that is cheap to rewrite: plain nodes, NumPy constants, and a shape for each value."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from amaranet.firmware.segments import Blob
+
+ARITHMETIC_KEY = "amaranet.arithmetic"
+"""A model's metadata has "litert" here if its integers must equal those of LiteRT's reference kernels."""
+
+NOT_A_TENSOR = "sequence"
+"""The `dtype` of ONNX's sequences, maps and optionals."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    op: str
+    """An operator outside ONNX's own domain has its domain in front, as in `com.microsoft.QGemm`."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    note: str = ""
+
+    @classmethod
+    def from_proto(cls, proto: onnx.NodeProto) -> "Node":
+        values = ((attribute.name, helper.get_attribute_value(attribute)) for attribute in proto.attribute)
+        attributes = {key: v.decode(errors="replace") if isinstance(v, bytes) else v for key, v in values}
+        op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+        return cls(proto.name, op, tuple(proto.input), tuple(proto.output), attributes, proto.doc_string)
+
+    def to_proto(self) -> onnx.NodeProto:
+        domain, _, op = self.op.rpartition(".")
+        proto = helper.make_node(op, self.inputs, self.outputs, self.name, self.note or None, domain or None)
+        for key, value in self.attributes.items():
+            empty = isinstance(value, list) and not value
+            proto.attribute.append(helper.make_attribute(key, value, None, onnx.AttributeProto.INTS if empty else None))
+        return proto
+
+    def input(self, position: int) -> str:
+        """An optional input's name, or the empty string."""
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0]
+
+    @cached_property
+    def captured(self) -> tuple[str, ...]:
+        """The outer values that the bodies of an If, Loop or Scan read."""
+        bodies = (value for value in self.attributes.values() if isinstance(value, onnx.GraphProto))
+        return tuple(dict.fromkeys(name for body in bodies for name in _free_names(body)))
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(name for name in self.inputs if name) + self.captured
+
+    def __str__(self) -> str:
+        return f"{self.op} node '{self.name}'"
+
+
+def _free_names(body: onnx.GraphProto) -> Iterator[str]:
+    own = {value.name for value in body.input} | {value.name for value in body.initializer}
+    for proto in body.node:
+        yield from (name for name in Node.from_proto(proto).reads if name not in own)
+        own.update(proto.output)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantised:
+    """A constant as its model stores it. `scale` and `zero_point` have the values' rank, and vary along one axis."""
+
+    values: np.ndarray
+    scale: np.ndarray
+    zero_point: np.ndarray
+
+    def varies_only_along(self, axis: int) -> bool:
+        return all(part.size == part.shape[axis] for part in (self.scale, self.zero_point))
+
+    def dequantised(self) -> np.ndarray:
+        result = self.values.astype(np.float32)
+        result -= self.zero_point
+        result *= self.scale
+        return result
+
+
+def along_one_axis(values: np.ndarray) -> np.ndarray | None:
+    """`values` with each axis that it does not vary along cut to length 1, if that leaves at most one longer."""
+    for axis in range(values.ndim):
+        if (values == (first := values.take([0], axis))).all():
+            values = first
+    return values if sum(size > 1 for size in values.shape) <= 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A pass returns a new network and leaves the old one as it was."""
+
+    nodes: tuple[Node, ...]
+    """Each after those that it reads."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    constants: Mapping[str, np.ndarray]
+    blobs: Mapping[str, Blob]
+    """The shape and type of each value that is not a constant."""
+    opsets: Mapping[str, int]
+    quantised: Mapping[str, Quantised] = field(default_factory=dict)
+    """The integers behind those constants that came through a DequantizeLinear."""
+    litert: bool = False
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    @cached_property
+    def _readers(self) -> dict[str, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(node.reads):
+                readers[name].append(node)
+        return readers
+
+    def readers(self, name: str) -> list[Node]:
+        return self._readers.get(name, [])
+
+    def sole_reader(self, name: str) -> Node | None:
+        """The node that reads this value, if nothing else does and it is no output."""
+        readers = self.readers(name)
+        return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
+    def variables(self, node: Node) -> list[str]:
+        """What the node reads, less the constants."""
+        return [name for name in node.reads if name not in self.constants]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.constants[name].shape if name in self.constants else self.blobs[name].shape
+
+    def is_static(self, name: str) -> bool:
+        return all(size > 0 for size in self.shape(name))
+
+    def upstream_of(self, nodes: Iterable[Node]) -> set[str]:
+        """The values on which these nodes depend."""
+        targets = set(nodes)
+        found: set[str] = set()
+        for node in reversed(self.nodes):
+            if node in targets or found.intersection(node.outputs):
+                found.update(node.reads)
+        return found
+
+    def names(self) -> "Names":
+        """A source of names that no node or value here has."""
+        return Names([*self.inputs, *self.constants, *self.producers, *(node.name for node in self.nodes)])
+
+    def pruned(self) -> "Network":
+        """Without the nodes and constants that no output needs."""
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.reads)
+                nodes.append(node)
+        return replace(
+            self,
+            nodes=tuple(reversed(nodes)),
+            constants=_only(self.constants, needed),
+            quantised=_only(self.quantised, needed),
+        )
+
+    def part(self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Iterable[str]) -> "Network":
+        return replace(self, nodes=tuple(nodes), inputs=tuple(inputs), outputs=tuple(outputs)).pruned()
+
+    def to_onnx(self) -> onnx.ModelProto:
+        opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
+        model = onnx.ModelProto(producer_name="amaranet", opset_import=opsets)
+        model.ir_version = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+        if self.litert:
+            helper.set_model_props(model, {ARITHMETIC_KEY: "litert"})
+        graph, names = model.graph, self.names()
+        graph.name = "network"
+        graph.input.extend(helper.make_value_info(name, type_proto(self.blobs[name])) for name in self.inputs)
+        graph.output.extend(helper.make_value_info(name, type_proto(self.blobs[name])) for name in self.outputs)
+        for name, value in self.constants.items():
+            if name in self.quantised:
+                _store_quantised(graph, name, self.quantised[name], names)
+            else:
+                graph.initializer.append(numpy_helper.from_array(value, name))
+        graph.node.extend(node.to_proto() for node in self.nodes)
+        return model
+
+
+def _only(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in names}
+
+
+def _store_quantised(graph: onnx.GraphProto, name: str, constant: Quantised, names: "Names") -> None:
+    scale, zero_point = np.broadcast_arrays(constant.scale, constant.zero_point)
+    shape = (-1,) if scale.size > 1 else ()
+    parts = {"integers": constant.values, "scale": scale.reshape(shape), "zero_point": zero_point.reshape(shape)}
+    tensors = [numpy_helper.from_array(value, names.fresh(f"{name}_{part}")) for part, value in parts.items()]
+    graph.initializer.extend(tensors)
+    axis = {"axis": int(np.argmax(scale.shape))} if shape else {}
+    node = Node(names.fresh(f"{name}_dequantise"), "DequantizeLinear", tuple(t.name for t in tensors), (name,), axis)
+    graph.node.append(node.to_proto())
+
+
+def type_proto(blob: Blob) -> onnx.TypeProto:
+    """The shape (-1,) also stands for an unknown rank, so it promises nothing."""
+    shape = None if blob.shape == (-1,) else [size if size >= 0 else None for size in blob.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(blob.dtype)), shape)
+
+
+def blob_of(name: str, proto: onnx.TypeProto) -> Blob:
+    tensor = proto.tensor_type
+    if not tensor.elem_type:
+        return Blob(name, (-1,), NOT_A_TENSOR)
+    shape = tuple(max(size.dim_value, -1) if size.HasField("dim_value") else -1 for size in tensor.shape.dim)
+    return Blob(
+        name, shape if tensor.HasField("shape") else (-1,), helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    )
+
+
+class Names:
+    """Hands out names that have not been used."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+
+    def fresh(self, wish: str) -> str:
+        name, count = wish, 1
+        while name in self._taken:
+            count += 1
+            name = f"{wish}_{count}"
+        self._taken.add(name)
+        return name
+
+
+class Draft:
+    """A network that a pass writes anew, node by node."""
+
+    def __init__(self, old: Network) -> None:
+        self.old = old
+        self.nodes: list[Node] = []
+        self.constants = dict(old.constants)
+        self.quantised = dict(old.quantised)
+        self.names = old.names()
+
+    def constant(self, wish: str, value: np.ndarray | Quantised) -> str:
+        name = self.names.fresh(wish)
+        if isinstance(value, Quantised):
+            self.quantised[name] = value
+            value = value.dequantised()
+        self.constants[name] = value
+        return name
+
+    def add(self, op: str, inputs: Sequence[str], output: str = "", name: str = "", **attributes: Any) -> str:
+        """Appends a node with one output, and returns that output's name."""
+        output = output or self.names.fresh(f"{name or inputs[0]}/{op}")
+        self.nodes.append(Node(name or self.names.fresh(f"{output}_node"), op, tuple(inputs), (output,), attributes))
+        return output
+
+    def finish(self) -> Network:
+        """The new values have no shapes until they are inferred."""
+        return replace(self.old, nodes=tuple(self.nodes), constants=self.constants, quantised=self.quantised).pruned()

@@ -1,0 +1,145 @@
+"""From real scales to integer multipliers and shifts, by ONNX's rules or by LiteRT's."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from amaranet.compiler.graph import Requantisation
+from amaranet.firmware.ports import from_codes, to_codes
+from amaranet.firmware.segments import Tensor
+from amaranet.hw.rounding import Rounding
+
+Integers = NDArray[np.int64]
+
+CODES = np.arange(-128, 128).astype(np.int8)
+INT32_MAX = 2**31 - 1
+ADD_FRACTION_BITS = 20
+
+
+class Grid(NamedTuple):
+    """The 256 values `(q - zero_point) * scale`, for int8 `q`."""
+
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Grid":
+        return cls(tensor.scale, tensor.zero_point)
+
+    def codes(self, values: np.ndarray) -> NDArray[np.int8]:
+        """NaN, as a logarithm gives for codes that never occur, becomes zero."""
+        return to_codes(np.nan_to_num(values), *self)
+
+    def holds(self, values: np.ndarray) -> bool:
+        if values.dtype.name in ("int8", "uint8"):
+            return True
+        return values.dtype.kind == "f" and np.array_equal(from_codes(self.codes(values), *self, values.dtype), values)
+
+
+def fixed_point(factor: ArrayLike) -> tuple[Integers, Integers]:
+    """The multiplier and shift for `factor = multiplier / 2**shift`, with 31 significant bits where the shift allows."""
+    fraction, exponent = np.frexp(np.clip(np.asarray(factor, np.float64), -(2.0**29), 2.0**29))
+    shift = 31 - exponent.astype(np.int64)
+    magnitude = np.floor(np.ldexp(np.abs(fraction), 31 - np.maximum(shift - 62, 0)) + 0.5).astype(np.int64)
+    carried = magnitude > INT32_MAX
+    multiplier = np.sign(fraction).astype(np.int64) * np.where(carried, magnitude >> 1, magnitude)
+    return np.asarray(multiplier), np.asarray(np.minimum(shift, 62) - carried)
+
+
+def requantisation(factor: ArrayLike, rounding: Rounding, zero_point: int, bias: ArrayLike = 0) -> Requantisation:
+    return Requantisation(np.asarray(bias, np.int64), *fixed_point(factor), rounding, zero_point)
+
+
+def rescaled_twice(values: Integers, factor: float) -> Integers:
+    """`values * factor`, with the two roundings of LiteRT's rescaling."""
+    multiplier, shift = map(int, fixed_point(factor))
+    early = min(shift, 31)
+    high = (values * multiplier + (1 << early - 1)) >> early
+    return np.sign(high) * ((np.abs(high) + (1 << shift - early >> 1)) >> shift - early)
+
+
+@dataclass(frozen=True)
+class Onnx:
+    """ONNX defines each operator on real numbers, and rounds its result once."""
+
+    rounding: Rounding = Rounding.HALF_EVEN
+
+    def linear(
+        self, x: Grid, weight_scales: np.ndarray, bias: Integers, y: Grid, *, dense: bool, unsigned: bool
+    ) -> Requantisation:
+        return requantisation(x.scale * weight_scales / y.scale, self.rounding, y.zero_point, bias)
+
+    def product(self, a: Grid, b: Grid, y: Grid) -> Requantisation:
+        return requantisation(a.scale * b.scale / y.scale, self.rounding, y.zero_point)
+
+    def average(self, x: Grid, counts: Integers, y: Grid, *, unsigned: bool) -> Requantisation:
+        return requantisation(x.scale / (y.scale * counts), self.rounding, y.zero_point)
+
+    def mean(self, x: Grid, count: int, y: Grid) -> Requantisation:
+        return requantisation(x.scale / (y.scale * count), self.rounding, y.zero_point)
+
+    def add(self, a: Grid, b: Grid, y: Grid) -> tuple[tuple[Integers, Integers], Requantisation]:
+        """This is LiteRT's way. Its intermediate roundings are a millionth of a step, so it serves ONNX too."""
+        common = 2 * max(a.scale, b.scale)
+        first, second = (
+            rescaled_twice(CODES.astype(np.int64) - x.zero_point << ADD_FRACTION_BITS, x.scale / common) for x in (a, b)
+        )
+        return (first, second), requantisation(common / (y.scale * 2**ADD_FRACTION_BITS), self.rounding, y.zero_point)
+
+    def quantise(self, values: np.ndarray, x: Grid | None, y: Grid) -> NDArray[np.int8]:
+        """The codes on `y` of `values`, which lie on `x` if there is one."""
+        return y.codes(values)
+
+    def limit(self, value: float, y: Grid) -> int:
+        """The code at which an activation clamps."""
+        return int(y.codes(np.array(value, np.float32)))
+
+
+@dataclass(frozen=True)
+class LiteRt(Onnx):
+    """LiteRT's reference kernels, down to which products they take in float32."""
+
+    rounding: Rounding = Rounding.TWICE
+
+    def linear(
+        self, x: Grid, weight_scales: np.ndarray, bias: Integers, y: Grid, *, dense: bool, unsigned: bool
+    ) -> Requantisation:
+        product = x.scale * weight_scales
+        if unsigned or (dense and np.ptp(weight_scales) == 0):
+            product = product.astype(np.float32).astype(np.float64)
+        rounding = Rounding.HALF_UP if dense and not unsigned else Rounding.TWICE
+        return requantisation(product / y.scale, rounding, y.zero_point, bias)
+
+    def product(self, a: Grid, b: Grid, y: Grid) -> Requantisation:
+        factor = np.float32(a.scale) * np.float32(b.scale) / np.float32(y.scale)
+        return requantisation(factor, self.rounding, y.zero_point)
+
+    def average(self, x: Grid, counts: Integers, y: Grid, *, unsigned: bool) -> Requantisation:
+        """It divides the sum of the stored integers, with ties away from their zero."""
+        if x != y:
+            return super().average(x, counts, y, unsigned=unsigned)
+        origin = -128 if unsigned else 0
+        multiplier, shift = fixed_point(1 / counts)
+        # A multiplier just over the true one moves ties, and nothing else, away from zero.
+        multiplier = (np.int64(1) << shift) // counts + 1
+        bias = np.asarray((x.zero_point - origin) * counts)
+        return Requantisation(bias, np.asarray(multiplier), shift, Rounding.HALF_UP, origin)
+
+    def mean(self, x: Grid, count: int, y: Grid) -> Requantisation:
+        """It divides the multiplier, already rounded, by the count."""
+        multiplier, shift = fixed_point(x.scale / y.scale)
+        extra = min(count.bit_length() - 1, 32, 62 - int(shift))
+        divided = np.asarray((multiplier << extra) // count)
+        return Requantisation(np.zeros((), np.int64), divided, np.asarray(shift + extra), self.rounding, y.zero_point)
+
+    def quantise(self, values: np.ndarray, x: Grid | None, y: Grid) -> NDArray[np.int8]:
+        if x is None:
+            return y.codes(values)
+        steps = rescaled_twice(x.codes(values).astype(np.int64) - x.zero_point, x.scale / y.scale)
+        return np.clip(steps + y.zero_point, -128, 127).astype(np.int8)
+
+    def limit(self, value: float, y: Grid) -> int:
+        steps = float(np.float32(np.clip(value, -512 * y.scale, 512 * y.scale)) / np.float32(y.scale))
+        return int(np.clip(np.trunc(steps + np.copysign(0.5, steps)) + y.zero_point, -128, 127))

@@ -1,0 +1,186 @@
+"""Collects layers, and turns Views into tensors. Layers that nothing turns out to need are dropped later."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+
+from amaranet.compiler import graph
+from amaranet.compiler.network import Names, Node
+from amaranet.compiler.partition import layout
+from amaranet.compiler.partition.arithmetic import CODES, Grid
+from amaranet.compiler.partition.layout import Arrangement, Moves, Shape
+from amaranet.compiler.partition.rules import ELEMENTWISE, MOVEMENTS, Refusal, Rule, require
+from amaranet.compiler.partition.views import Entry, View, positions
+from amaranet.firmware.segments import Blob, Port, Tensor
+
+Route = tuple[Tensor | Port, Moves]
+"""A tensor, or the port that would bring one in, and the moves from there."""
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.layers: dict[Tensor, graph.Layer] = {}
+        """By output, in an order in which they can run."""
+        self.entries: dict[Tensor, Port] = {}
+        self._tensor_names = Names()
+        self._layer_names = Names()
+        self._made: dict[tuple, Tensor] = {}
+        self._first_tables: dict[Tensor, graph.Lookup] = {}
+
+    def emit(
+        self, kind: type[graph.Layer], node: Node, inputs: Sequence[Tensor], shape: Shape, grid: Grid, *fields: Any
+    ) -> Tensor:
+        """Adds a layer, named after `node`, and returns its output."""
+        output = Tensor(self._tensor_names.fresh(node.output), shape, *grid)
+        self.layers[output] = kind(self._layer_names.fresh(node.name), node.op, tuple(inputs), output, *fields)
+        return output
+
+    def clamp(self, view: View, low: int, high: int, node: Node) -> View:
+        """Clamps a View of int8 codes, within the layer that made them where it can."""
+        layer = self.layers.get(view.source) if isinstance(view.source, Tensor) else None
+        rule = getattr(layer, "requantisation", None)
+        if layer is None or rule is None or not np.array_equal(view.table, CODES):
+            return replace(view, table=np.clip(view.table, low, high), trail=(*view.trail, node))
+        limits = {"low": min(max(rule.low, low), high), "high": min(max(rule.high, low), high)}
+        output = replace(layer.output, name=self._tensor_names.fresh(node.output))
+        changes: dict[str, Any] = {"output": output, "requantisation": replace(rule, **limits)}
+        self.layers[output] = replace(layer, **changes)
+        return replace(view, source=output)
+
+    def arrange(
+        self, views: Sequence[View], axes: Sequence[int] | None = None, sizes: Sequence[tuple[int, int]] = ()
+    ) -> Arrangement:
+        """The cheapest way to make maps of Views that differ in shape along the channel axis at most.
+
+        The channels are one of `axes`, and the height and width one of `sizes`, where these are given.
+        """
+        like = [*sizes, *(view.source.shape[:2] for view in views if isinstance(view.source, Tensor))]
+        best = None
+        for option in layout.arrangements(views[0].index.shape, axes, like):
+            if sizes and (option.height, option.width) not in sizes:
+                continue
+            routes = [_route(view, resized(option, view).to_map(view.index)) for view in views]
+            if all(routes):
+                cost = sum(moves.cost(_tensor_of(start).shape) for start, moves in filter(None, routes))
+                if best is None or cost < best[0]:
+                    best = cost, option
+                if cost == 0:
+                    break
+        if best is None:
+            raise Refusal(Rule.LAYOUT)
+        return best[1]
+
+    def tensor(self, view: View, index: np.ndarray) -> Tensor:
+        """The tensor that holds the View's values at `index`, a map of positions in its source."""
+        if view.grid is None:
+            raise Refusal(Rule.QUANTISED)
+        if (route := _route(view, index)) is None:
+            raise Refusal(Rule.LAYOUT)
+        start, moves = route
+        codes = view.grid.codes(view.table)
+        tensor = self._enter(start) if isinstance(start, Port) else start
+        # The table comes first, next to the layer that made its input, which can then apply it.
+        if view.grid != Grid.of(tensor) or not np.array_equal(codes, CODES):
+            tensor = self._lookup(tensor, codes, view.grid, _naming(view, ELEMENTWISE))
+        return self._move(tensor, moves, (index.shape[0], index.shape[1]), _naming(view, MOVEMENTS.ops))
+
+    def port(self, view: View, blob: Blob) -> Port:
+        """The port through which the View's value leaves as `blob`."""
+        require(view.grid, Rule.QUANTISED)
+        if isinstance(view.source, Tensor) and (axes := layout.port_axes(view.index, view.source.shape)):
+            return Port(blob, self.tensor(view, positions(view.source.shape)), axes)
+        arrangement = self.arrange([view])
+        tensor = self.tensor(view, arrangement.to_map(view.index))
+        if (axes := layout.port_axes(arrangement.index(), tensor.shape)) is None:
+            raise Refusal(Rule.LAYOUT)
+        return Port(blob, tensor, axes)
+
+    def _lookup(self, x: Tensor, table: np.ndarray, grid: Grid, node: Node) -> Tensor:
+        """A second table goes after the first if it can, since a layer applies only a table that alone reads it."""
+        if (first := self._first_tables.get(x)) is not None:
+            if Grid.of(first.output) == grid and np.array_equal(first.table, table):
+                return first.output
+            rest = np.full(256, grid.zero_point, np.int8)
+            rest[first.table.astype(np.intp) + 128] = table
+            if np.array_equal(rest[first.table.astype(np.intp) + 128], table):
+                node = replace(node, name=f"{node.name}/rescale", op="QuantizeLinear")
+                return self._once(graph.Lookup, node, [first.output], x.shape, grid, rest)
+        output = self._once(graph.Lookup, node, [x], x.shape, grid, table)
+        self._first_tables.setdefault(x, cast(graph.Lookup, self.layers[output]))
+        return output
+
+    def _enter(self, port: Port) -> Tensor:
+        if (port,) not in self._made:
+            tensor = self._made[port,] = replace(port.tensor, name=self._tensor_names.fresh(port.blob.name))
+            self.entries[tensor] = replace(port, tensor=tensor)
+        return self._made[port,]
+
+    def _once(
+        self, kind: type[graph.Layer], node: Node, inputs: Sequence[Tensor], shape: Shape, grid: Grid, *fields: Any
+    ) -> Tensor:
+        """Like `emit`, but the readers of one View share its layers."""
+        key = (kind, *inputs, shape, grid, *(f.tobytes() if isinstance(f, np.ndarray) else f for f in fields))
+        if key not in self._made:
+            self._made[key] = self.emit(kind, node, inputs, shape, grid, *fields)
+        return self._made[key]
+
+    def _move(self, x: Tensor, moves: Moves, size: tuple[int, int], node: Node) -> Tensor:
+        grid, depth = Grid.of(x), x.shape[2]
+        if moves.size != x.shape[:2]:
+            shape = (*moves.size, depth)
+            parts = [self._once(graph.Subsample, node, [x], shape, grid, start, moves.step) for start in moves.starts]
+            shape = (*moves.size, depth * len(parts))
+            x = self._once(graph.Concat, node, parts, shape, grid) if len(parts) > 1 else parts[0]
+        if moves.channels != tuple(range(x.shape[2])):
+            x = self._once(graph.SelectChannels, node, [x], (*moves.size, len(moves.channels)), grid, moves.channels)
+        if moves.factor != (1, 1):
+            shape = (moves.size[0] * moves.factor[0], moves.size[1] * moves.factor[1], x.shape[2])
+            x = self._once(graph.Upsample, node, [x], shape, grid, moves.factor)
+        if size != x.shape[:2]:
+            x = self._once(graph.Subsample, node, [x], (*size, x.shape[2]), grid, (0, 0), (1, 1))
+        return x
+
+
+def view_of(tensor: Tensor, index: np.ndarray, node: Node) -> View:
+    """A tensor's own codes."""
+    return View(tensor, index, CODES, Grid.of(tensor), (node,))
+
+
+def resized(arrangement: Arrangement, view: View) -> Arrangement:
+    """The same arrangement for a View with another number of channels."""
+    return replace(arrangement, shape=view.index.shape or (1,))
+
+
+def _tensor_of(start: Tensor | Port) -> Tensor:
+    return start.tensor if isinstance(start, Port) else start
+
+
+def _route(view: View, index: np.ndarray) -> Route | None:
+    if isinstance(view.source, Tensor):
+        moves = layout.find_moves(view.source.shape, index)
+        return (view.source, moves) if moves else None
+    blob, grid = view.source.blob, _entry_grid(view.source, view)
+    if index.size == prod(blob.shape) and (axes := layout.entry_axes(index)):
+        height, width, depth = index.shape
+        still = Moves(((0, 0),), (1, 1), (height, width), tuple(range(depth)), (1, 1))
+        return Port(blob, Tensor("", (height, width, depth), *grid), axes), still
+    for option in layout.arrangements(blob.shape):
+        shape = (option.height, option.width, option.shape[option.channel_axis])
+        axes = layout.port_axes(option.index(), shape)
+        if axes and (moves := layout.find_moves(shape, option.index().ravel()[index])):
+            return Port(blob, Tensor("", shape, *grid), axes), moves
+    return None
+
+
+def _entry_grid(entry: Entry, view: View) -> Grid:
+    """An integer blob has no grid of its own, and takes that of the View, which then needs no table."""
+    return entry.grid or view.grid or Grid(1.0, 0)
+
+
+def _naming(view: View, ops: Sequence[str]) -> Node:
+    """A node that stands for those of the View's trail that have these operators."""
+    nodes = [node for node in view.trail[1:] if node.op in ops] or [view.trail[-1]]
+    return replace(nodes[-1], op="+".join(dict.fromkeys(node.op for node in nodes)))

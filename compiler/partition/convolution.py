@@ -1,0 +1,134 @@
+"""Places convolutions, dense layers, and scales and offsets for each channel."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from amaranet.compiler import graph, linear
+from amaranet.compiler.linear import Affine
+from amaranet.compiler.network import Node
+from amaranet.compiler.partition.arithmetic import INT32_MAX, Grid, requantisation
+from amaranet.compiler.partition.builder import view_of
+from amaranet.compiler.partition.context import Context
+from amaranet.compiler.partition.rules import Refusal, Rule, require
+from amaranet.compiler.partition.views import Pending, View, positions
+from amaranet.compiler.partition.windows import check_window, sliding
+from amaranet.firmware.segments import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class _Filters:
+    weights: np.ndarray
+    """Output channel x input channel of the group x kernel, less the zero point."""
+    scales: np.ndarray
+    bias: np.ndarray
+    """In units of the sum; not yet known to fit."""
+    unsigned: bool
+
+    def requantisation(self, context: Context, node: Node, x: Grid, y: Grid) -> graph.Requantisation:
+        bias = self.bias.astype(np.int64)
+        return context.arithmetic.linear(x, self.scales, bias, y, dense=node.op == "Gemm", unsigned=self.unsigned)
+
+
+def largest_sums(weights: np.ndarray, zero_point: int) -> np.ndarray:
+    """For each output channel, the largest magnitude to which any input can drive the sum."""
+    flat = weights.reshape(len(weights), -1)
+    total, magnitude = flat.sum(axis=1, dtype=np.int64), np.abs(flat).sum(axis=1, dtype=np.int64)
+    positive, negative = (magnitude + total) // 2, (magnitude - total) // 2
+    above, below = 127 - zero_point, 128 + zero_point
+    return np.maximum(positive * above + negative * below, positive * below + negative * above)
+
+
+def _filters(context: Context, node: Node) -> tuple[View, _Filters]:
+    network = context.network
+    require(linear.has_constant_weights(network, node), Rule.CONSTANT_PARAMETERS)
+    x = context.view(node.inputs[0])
+    assert x.grid
+    stored = network.quantised.get(node.inputs[1])
+    if stored is None or stored.values.itemsize != 1 or not stored.varies_only_along(int(node.op == "ConvTranspose")):
+        raise Refusal(Rule.WEIGHT_FORMAT)
+    weights = linear.by_output(node, np.subtract(stored.values, stored.zero_point, dtype=np.int16))
+    scales = np.resize(stored.scale.ravel(), len(weights)).astype(np.float64)
+    if (scales <= 0).any():
+        weights = weights * linear.per_output(np.sign(scales).astype(np.int16), weights)
+        scales = np.abs(scales)
+    bias = linear.bias_of(network, node, len(weights))
+    reach = largest_sums(weights, x.grid.zero_point)
+    # A channel whose weights are nothing beside its bias is the bias alone, on a scale that suits it.
+    dead = (np.abs(bias) >= (INT32_MAX - reach) * x.grid.scale * scales) & (
+        reach * x.grid.scale * scales <= np.abs(bias) / 4096
+    )
+    if dead.any():
+        weights = weights * linear.per_output(~dead, weights)
+        scales = np.where(dead, np.maximum(np.abs(bias), 1e-9) / (x.grid.scale * 2**24), scales)
+    steps = np.rint(bias / (x.grid.scale * scales))
+    if (exact := network.quantised.get(node.input(2))) is not None:
+        # Its own integers, which float32 may not have kept.
+        same_scale = np.isclose(exact.scale.ravel(), x.grid.scale * scales, rtol=1e-6, atol=0)
+        steps = np.where(same_scale, (exact.values.astype(np.int64) - exact.zero_point).ravel(), steps)
+    require((np.where(dead, 0, reach) + np.abs(steps) <= INT32_MAX).all(), Rule.ACCUMULATOR)
+    return x, _Filters(weights, scales, steps, stored.values.dtype == np.uint8)
+
+
+def place_convolution(context: Context, node: Node) -> Pending:
+    check_window(context, node)
+    x, filters = _filters(context, node)
+    geometry = sliding(context, node, x, filters.weights.shape[2:])
+    if node.op == "Conv":
+        geometry = geometry.with_padding_absorbed(context)
+    weights = filters.weights.reshape(*filters.weights.shape[:2], *geometry.window.kernel).transpose(0, 2, 3, 1)
+    fields = np.ascontiguousarray(weights), geometry.window, node.attributes.get("group", 1)
+    kind = graph.Conv if node.op == "Conv" else graph.TransposedConv
+
+    def finish(grid: Grid) -> View:
+        rule = filters.requantisation(context, node, Grid.of(geometry.input), grid)
+        return geometry.result(context.builder.emit(kind, node, [geometry.input], geometry.shape, grid, *fields, rule))
+
+    return context.pending(node, finish)
+
+
+def place_dense(context: Context, node: Node) -> Pending:
+    x, filters = _filters(context, node)
+    rows, depth = x.index.shape
+    if rows == 1 and isinstance(x.source, Tensor) and _is_permutation(x.index[0], prod(x.source.shape)):
+        # The weights take the map's order, so flattening costs nothing.
+        tensor = context.builder.tensor(x, positions(x.source.shape))
+        weights = np.take(filters.weights, np.argsort(x.index[0]), axis=1).reshape(-1, *tensor.shape)
+        shape = (1, 1, len(weights))
+    else:
+        tensor, _ = context.as_map(node.inputs[0], x, [1])
+        weights = np.ascontiguousarray(filters.weights).reshape(-1, 1, 1, depth)
+        shape = (tensor.shape[0], tensor.shape[1], len(weights))
+    window = graph.Window((weights.shape[1], weights.shape[2]))
+
+    def finish(grid: Grid) -> View:
+        rule = filters.requantisation(context, node, Grid.of(tensor), grid)
+        output = context.builder.emit(graph.Conv, node, [tensor], shape, grid, weights, window, 1, rule)
+        return view_of(output, positions((rows, len(weights))), node)
+
+    return context.pending(node, finish)
+
+
+def _is_permutation(index: np.ndarray, size: int) -> bool:
+    return len(index) == size and bool(np.bincount(index, minlength=size).all())
+
+
+def place_affine(context: Context, node: Node, affine: Affine) -> Pending:
+    """As a 1x1 depthwise convolution."""
+    x = context.view(affine.source)
+    arrangement = context.builder.arrange([x], None if affine.axis is None else [affine.axis])
+    tensor = context.builder.tensor(x, arrangement.to_map(x.index))
+    channels = tensor.shape[2]
+    slope, offset = (np.broadcast_to(part, channels) for part in (affine.scale * tensor.scale, affine.offset))
+
+    def finish(grid: Grid) -> View:
+        # The sum's unit makes each weight 127, unless the offset needs a coarser one to fit.
+        unit = np.maximum(np.maximum(np.abs(slope) / 127, np.abs(offset) / 2**30), grid.scale / 2**24)
+        weights = np.rint(slope / unit).astype(np.int16).reshape(-1, 1, 1, 1)
+        rule = requantisation(unit / grid.scale, context.arithmetic.rounding, grid.zero_point, np.rint(offset / unit))
+        fields = weights, graph.Window((1, 1)), channels, rule
+        output = context.builder.emit(graph.ChannelScale, node, [tensor], tensor.shape, grid, *fields)
+        return view_of(output, arrangement.index(), node)
+
+    return context.pending(node, finish)

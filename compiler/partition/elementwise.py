@@ -1,0 +1,164 @@
+"""Places changes of scale, element-wise functions, and arithmetic between tensors."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from amaranet.compiler import graph
+from amaranet.compiler.linear import affine_of
+from amaranet.compiler.network import Network, Node, along_one_axis
+from amaranet.compiler.partition.arithmetic import Grid, requantisation
+from amaranet.compiler.partition.builder import view_of
+from amaranet.compiler.partition.context import Context
+from amaranet.compiler.partition.convolution import place_affine
+from amaranet.compiler.partition.rules import MAX_ADD_STEP_RATIO, Refusal, Rule, require
+from amaranet.compiler.partition.views import Pending, State, View
+from amaranet.compiler.runtime import run_node
+from amaranet.firmware.ports import from_codes
+
+
+def place_scale(context: Context, node: Node) -> View:
+    """A QuantizeLinear or DequantizeLinear."""
+    quantises = node.op == "QuantizeLinear"
+    dtype = context.network.blobs[node.output if quantises else node.inputs[0]].dtype
+    require(dtype in ("int8", "uint8"), Rule.QUANTISED)
+    scale, zero_point = (context.constant(name) if name else np.zeros(1) for name in (node.inputs[1], node.input(2)))
+    require(np.ptp(scale) == 0 == np.ptp(zero_point), Rule.QUANTISED)
+    grid = Grid(float(scale.flat[0]), int(zero_point.flat[0]) - (128 if dtype == "uint8" else 0))
+    state = context.state(node.inputs[0])
+    if quantises:
+        state = context.on_grid(state, grid)
+    assert isinstance(state, View)
+    table = from_codes(grid.codes(state.table), *grid, context.network.blobs[node.output].dtype)
+    return replace(state, table=table, grid=grid, trail=(*state.trail, node), unsigned=dtype == "uint8")
+
+
+def has_uniform_constants(network: Network, node: Node) -> bool:
+    """Whether an element-wise node treats every element alike."""
+    constants = (network.constants[name] for name in node.inputs if name in network.constants)
+    uniform = all(values.size and (values == values.flat[0]).all() for values in constants)
+    return uniform and node.op != "BatchNormalization"
+
+
+def clamp_limits(network: Network, node: Node) -> tuple[float, float] | None:
+    """The limits of a node that only clamps its one variable input."""
+    if node.op not in ("Relu", "Clip", "Max", "Min") or not has_uniform_constants(network, node):
+        return None
+    variables = network.variables(node)
+    if len(variables) != 1 or network.shape(variables[0]) != network.shape(node.output):
+        return None
+    values = [float(network.constants[name].flat[0]) if name in network.constants else None for name in node.inputs]
+    given = [value for value in values if value is not None]
+    if node.op == "Clip":
+        _, low, high = [*values, None, None][:3]
+        limits = -np.inf if low is None else low, np.inf if high is None else high
+        return limits if variables[0] == node.inputs[0] else None
+    return (-np.inf, min(given, default=np.inf)) if node.op == "Min" else (max(given, default=0.0), np.inf)
+
+
+def place_elementwise(context: Context, node: Node) -> State:
+    network = context.network
+    names = list(dict.fromkeys(network.variables(node)))
+    states = [context.state(name) for name in names]
+    first = states[0]
+    if has_uniform_constants(network, node):
+        views = [state for state in states if isinstance(state, View)]
+        if len(views) == len(states) and all(_same_elements(views[0], view) for view in views[1:]):
+            return _extend_table(context, node, dict(zip(names, views, strict=True)))
+        if isinstance(first, Pending) and (limits := clamp_limits(network, node)):
+            return _clamp(context, node, first, limits)
+        if node.op == "Cast" and network.blobs[node.output].dtype in ("float32", "float64"):
+            return first
+        require(len(names) > 1, Rule.QUANTISED)
+    if len(names) == 2 and node.op in ("Add", "Sub"):
+        return _add(context, node)
+    if len(names) == 2 and node.op == "Mul":
+        return _gate(context, node)
+    require(len(names) == 1, Rule.CONSTANT_PARAMETERS if node.op in ("Clip", "PRelu") else Rule.OPERATOR)
+    if node.op == "PRelu":
+        return _prelu(context, node)
+    if (affine := affine_of(network, node)) is None:
+        raise Refusal(Rule.CHANNEL_CONSTANT)
+    return place_affine(context, node, affine)
+
+
+def _same_elements(a: View, b: View) -> bool:
+    return a.source == b.source and (a.index is b.index or np.array_equal(a.index, b.index))
+
+
+def _extend_table(context: Context, node: Node, views: dict[str, View]) -> View:
+    constants = context.network.constants
+    arguments = [
+        views[name].table if name in views else constants[name].ravel()[0] if name else None for name in node.inputs
+    ]
+    (table,) = run_node(node, arguments, context.network.opsets)
+    first = next(iter(views.values()))
+    trail = tuple(dict.fromkeys(step for view in views.values() for step in view.trail))
+    shape = context.network.shape(node.output)
+    index = first.index if first.index.shape == shape else np.broadcast_to(first.index, shape)
+    grid = first.grid if first.grid and first.grid.holds(table) else None
+    return replace(first, index=index, table=table, grid=grid, trail=(*trail, node))
+
+
+def _clamp(context: Context, node: Node, x: Pending, limits: tuple[float, float]) -> Pending:
+    def finish(grid: Grid) -> View:
+        low, high = (context.arithmetic.limit(limit, grid) for limit in limits)
+        return context.builder.clamp(x.finish(grid), low, high, node)
+
+    return context.pending(node, finish)
+
+
+def _operands(context: Context, node: Node) -> list[View]:
+    """Both inputs, broadcast to the output's shape."""
+    shape = context.network.shape(node.output)
+    return [replace(view, index=np.broadcast_to(view.index, shape)) for view in map(context.view, node.inputs)]
+
+
+def _add(context: Context, node: Node) -> Pending:
+    views = _operands(context, node)
+    arrangement = context.builder.arrange(views)
+    a, b = (context.builder.tensor(view, arrangement.to_map(view.index)) for view in views)
+
+    def finish(grid: Grid) -> View:
+        require(max(a.scale, b.scale) <= MAX_ADD_STEP_RATIO * grid.scale, Rule.ADD_SCALES)
+        (first, second), rule = context.arithmetic.add(Grid.of(a), Grid.of(b), grid)
+        terms = first, -second if node.op == "Sub" else second
+        output = context.builder.emit(graph.Add, node, [a, b], a.shape, grid, terms, rule)
+        return view_of(output, arrangement.index().reshape(views[0].index.shape), node)
+
+    return context.pending(node, finish)
+
+
+def _gate(context: Context, node: Node) -> Pending:
+    sizes = [np.prod(context.network.shape(name)) for name in node.inputs]
+    x, gate = _operands(context, node)[:: 1 if sizes[0] >= sizes[1] else -1]
+    if (line := along_one_axis(gate.index)) is None:
+        raise Refusal(Rule.GATE)
+    arrangement = context.builder.arrange([x], [int(np.argmax(line.shape))] if line.size > 1 else None)
+    a = context.builder.tensor(x, arrangement.to_map(x.index))
+    b = context.builder.tensor(gate, arrangement.to_map(gate.index)[:1, :1])
+
+    def finish(grid: Grid) -> View:
+        rule = context.arithmetic.product(Grid.of(a), Grid.of(b), grid)
+        output = context.builder.emit(graph.Gate, node, [a, b], a.shape, grid, rule)
+        return view_of(output, arrangement.index().reshape(x.index.shape), node)
+
+    return context.pending(node, finish)
+
+
+def _prelu(context: Context, node: Node) -> Pending:
+    if (slopes := along_one_axis(context.constant(node.inputs[1]))) is None:
+        raise Refusal(Rule.CHANNEL_CONSTANT)
+    x = context.view(node.inputs[0])
+    arrangement = context.builder.arrange([x], [x.index.ndim - slopes.ndim + int(np.argmax(slopes.shape))])
+    tensor = context.builder.tensor(x, arrangement.to_map(x.index))
+
+    def finish(grid: Grid) -> View:
+        rules = (
+            requantisation(slope * (tensor.scale / grid.scale), context.arithmetic.rounding, grid.zero_point)
+            for slope in (1.0, slopes.ravel().astype(np.float64))
+        )
+        output = context.builder.emit(graph.PRelu, node, [tensor], tensor.shape, grid, *rules)
+        return view_of(output, arrangement.index(), node)
+
+    return context.pending(node, finish)

@@ -1,0 +1,175 @@
+"""The rules that a node must meet to run on the accelerator, and the operators that they apply to.
+
+`amaranet check --limits` and the tables in docs/operators.md are made from this file.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from amaranet.compiler.linear import MAX_SHARED_RANGE_RATIO
+from amaranet.compiler.rewrite.fold import RESHAPES
+
+MAX_ADD_STEP_RATIO = 32
+MAX_PIXEL_OFFSETS = 64
+
+
+class Rule(Enum):
+    """Each value is what the rule demands, then what to do about a node that breaks it."""
+
+    OPERATOR = (
+        "the operator must be one that the accelerator has",
+        "replace it with one that `check --limits` lists, or cut the model before it with --outputs",
+    )
+    STATIC_SHAPE = (
+        "shapes must not depend on the data",
+        "export the part after the data-dependent step as a model of its own, with fixed shapes",
+    )
+    ONE_FRAME = ("a map's batch dimension must be 1", "export the model with a batch of 1, or a dynamic one")
+    DIMENSIONS = ("a window must slide over one or two dimensions", "split a 3-D operator into 2-D ones")
+    CONSTANT_PARAMETERS = (
+        "weights, limits and indices must be constants, with at most one bias for each channel",
+        "export them as initialisers, with the weights as the second operand",
+    )
+    QUANTISED = (
+        "a quantised model must give the node's inputs and output one 8-bit scale each",
+        "quantise this node too, or compile the float model and let Amaranet quantise it",
+    )
+    WEIGHT_FORMAT = (
+        "a quantised model's weights must have 8 bits, and at most one scale for each output channel",
+        "quantise them that way, or compile the float model and let Amaranet quantise it",
+    )
+    ACCUMULATOR = (
+        "no input may overflow the 32-bit sum",
+        "split the layer, or compile the float model, whose weights are then scaled to fit",
+    )
+    LAYOUT = (
+        f"data may move only by choosing channels, striding rows and columns (from at most {MAX_PIXEL_OFFSETS} "
+        "starting pixels), or repeating each a whole number of times",
+        "keep channels on one axis and pixels on the others; resize with asymmetric coordinates and floor rounding",
+    )
+    NEAREST = ("resizing must take the nearest pixel", "use nearest-neighbour resizing, or a transposed convolution")
+    ZERO_PADDING = ("padding must be zeros", "pad with zeros")
+    SPATIAL_REDUCTION = (
+        "a reduction must be over rows, columns or both",
+        "reduce over channels with a 1x1 convolution",
+    )
+    POOL_INDICES = ("max pooling must not return indices", "export it without them")
+    CHANNEL_CONSTANT = (
+        "a constant operand may vary only by channel, and only to add, subtract, multiply, divide or slope",
+        "cut the model before it with --outputs",
+    )
+    GATE = (
+        "of two tensors that are multiplied, one must hold a single value for each channel",
+        "pool the gate over the map, as squeeze-excite does",
+    )
+    ADD_SCALES = (
+        f"an input's step may be at most {MAX_ADD_STEP_RATIO} of the sum's steps",
+        "give the sum a wider range, or compile the float model",
+    )
+    SHARED_RANGE = (
+        f"after the last layer, values whose ranges differ more than {MAX_SHARED_RANGE_RATIO}-fold must not share a "
+        "scale, which would erase the smaller ones",
+        "make them separate outputs with --outputs",
+    )
+    AFTER_HOST = (
+        "a light operator that follows a host node, or that feeds one after the last layer, stays with it",
+        "remove that host node, or cut the model before it with --outputs",
+    )
+    FINAL_SOFTMAX = (
+        "the driver computes a final softmax",
+        "none is needed; cut it off with --outputs to get the scores",
+    )
+
+    def __init__(self, demand: str, way_out: str) -> None:
+        self.demand = demand
+        self.way_out = way_out
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+    @property
+    def reason(self) -> str:
+        """As a HostNode holds it."""
+        return f"{self.label}: {self.demand}"
+
+    @classmethod
+    def from_reason(cls, reason: str) -> "Rule | None":
+        return next((rule for rule in cls if reason.startswith(f"{rule.label}: ")), None)
+
+
+class Refusal(Exception):
+    """A node breaks a rule, so it runs on the host."""
+
+    def __init__(self, rule: Rule) -> None:
+        super().__init__(rule.reason)
+        self.rule = rule
+
+
+def require(condition: object, rule: Rule) -> None:
+    if not condition:
+        raise Refusal(rule)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Operators that the accelerator runs in the same way."""
+
+    ops: tuple[str, ...]
+    runs_as: str
+    rules: tuple[Rule, ...] = ()
+    """Besides those that hold for every node."""
+
+
+COMMON_RULES = (Rule.OPERATOR, Rule.STATIC_SHAPE, Rule.QUANTISED, Rule.LAYOUT)
+_WINDOW = (Rule.ONE_FRAME, Rule.DIMENSIONS)
+_WEIGHTS = (Rule.CONSTANT_PARAMETERS, Rule.WEIGHT_FORMAT, Rule.ACCUMULATOR)
+
+CONVOLUTIONS = Family(
+    ("Conv", "ConvTranspose"),
+    "a convolution, with any kernel, stride, dilation, padding and groups",
+    _WINDOW + _WEIGHTS,
+)
+DENSE = Family(("Gemm", "MatMul"), "a convolution whose kernel covers a flattened input, or a 1x1 one", _WEIGHTS)
+POOLS = Family(
+    ("MaxPool", "AveragePool"),
+    "pooling, with ceil mode, dilation and either way to count padding",
+    (*_WINDOW, Rule.POOL_INDICES, Rule.ACCUMULATOR),
+)
+REDUCTIONS = Family(
+    ("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceSum", "ReduceMax"),
+    "pooling over the map",
+    (Rule.SPATIAL_REDUCTION, Rule.CONSTANT_PARAMETERS, Rule.ACCUMULATOR),
+)
+ARITHMETIC = Family(
+    ("Add", "Sub", "Mul", "Div", "BatchNormalization"),
+    "part of the layer before, a residual add, a gate, a scale and offset for each channel, or a table",
+    (Rule.CHANNEL_CONSTANT, Rule.GATE, Rule.ADD_SCALES, Rule.SHARED_RANGE, Rule.AFTER_HOST),
+)
+PRELU = Family(("PRelu",), "a slope for each channel", (Rule.CHANNEL_CONSTANT,))
+FUNCTIONS = Family(
+    (
+        *("Abs", "Acos", "Acosh", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "Celu", "Clip", "Cos"),
+        *("Cosh", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid"),
+        *("HardSwish", "LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Neg", "Not", "Or"),
+        *("Pow", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus"),
+        *("Softsign", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu", "Where", "Xor"),
+        *("com.microsoft.FastGelu", "com.microsoft.Gelu", "com.microsoft.QuickGelu"),
+    ),
+    "a clamp, or one 256-entry table for any chain of them on one tensor",
+    (Rule.CHANNEL_CONSTANT, Rule.AFTER_HOST),
+)
+CONCAT = Family(("Concat",), "addressing, along channels, at any offset and across scales", (Rule.SHARED_RANGE,))
+MOVEMENTS = Family(
+    (*RESHAPES, "Transpose", "Slice", "Split", "Gather", "SpaceToDepth", "DepthToSpace", "Expand", "Tile", "Resize"),
+    "nothing, or whatever split, shuffle, stride and upsampling the whole chain amounts to",
+    (Rule.CONSTANT_PARAMETERS, Rule.NEAREST, Rule.AFTER_HOST),
+)
+PAD = Family(("Pad",), "the next layer's padding, or a copy", (Rule.CONSTANT_PARAMETERS, Rule.ZERO_PADDING))
+SCALES = Family(("QuantizeLinear", "DequantizeLinear"), "the scale of a layer's output, or a table")
+
+FAMILIES = (CONVOLUTIONS, DENSE, POOLS, REDUCTIONS, ARITHMETIC, PRELU, FUNCTIONS, CONCAT, MOVEMENTS, PAD, SCALES)
+
+HEAVY = CONVOLUTIONS.ops + DENSE.ops + POOLS.ops + REDUCTIONS.ops
+"""The operators that are worth a segment. The others are light."""
+ELEMENTWISE = ARITHMETIC.ops + PRELU.ops + FUNCTIONS.ops

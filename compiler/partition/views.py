@@ -1,0 +1,60 @@
+"""What is known about each of the model's values while it is being placed.
+
+Moving data and applying element-wise functions emit no layers. They are gathered into a View, and become layers only
+when something needs the result as a map, so it does not matter how an exporter spelled them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from amaranet.compiler.network import Node
+from amaranet.compiler.partition.arithmetic import Grid
+from amaranet.firmware.segments import Blob, Tensor
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A value on the host. Whatever reads it chooses how it is laid out on the accelerator."""
+
+    blob: Blob
+    grid: Grid | None
+    """Where it is a float, how its port quantises it."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The value `table[source.flat[index] + 128]`."""
+
+    source: Tensor | Entry
+    index: np.ndarray
+    table: np.ndarray
+    grid: Grid | None
+    """A grid on which the whole table lies, if one is known. Only then can the value be a tensor."""
+    trail: tuple[Node, ...] = ()
+    """The nodes since `source`, after which the layers are named."""
+    unsigned: bool = False
+    """Whether the model holds the integers as uint8."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pending:
+    """A real-valued result, which becomes a View of int8 codes once a QuantizeLinear gives it a grid."""
+
+    finish: Callable[[Grid], View]
+
+
+State = View | Pending
+
+
+@lru_cache(maxsize=16)
+def _counting(size: int) -> np.ndarray:
+    return np.arange(size, dtype=np.int32)
+
+
+def positions(shape: tuple[int, ...]) -> np.ndarray:
+    """The index that leaves every value where it is. It is shared, so it must not be written to."""
+    return _counting(prod(shape)).reshape(shape)

@@ -1,0 +1,80 @@
+"""From ranges to grids, with the ties that the layers put between them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from amaranet.compiler.linear import MAX_SHARED_RANGE_RATIO
+from amaranet.compiler.partition.arithmetic import Grid
+from amaranet.compiler.partition.rules import MAX_ADD_STEP_RATIO, Rule
+from amaranet.compiler.quantise.methods import Range
+from amaranet.compiler.quantise.plan import Plan
+from amaranet.errors import InputError
+
+_SMALLEST_SCALE = 1e-18
+
+
+def grid_for(low: float, high: float) -> Grid:
+    """A tensor that was all zeros gets the range 0 to 1."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    scale = float(np.float32(max((high - low or 1.0) / 255, _SMALLEST_SCALE)))
+    return Grid(scale, int(np.clip(round(-low / scale), 0, 255)) - 128)
+
+
+def check_ranges(plan: Plan, ranges: Mapping[str, Range]) -> None:
+    for name in plan.cuts:
+        if name not in ranges:
+            raise InputError(f"the stored calibration ranges have none for tensor '{name}'")
+        if np.shape(ranges[name]) != (2,) or not np.isfinite(ranges[name]).all() or ranges[name][0] > ranges[name][1]:
+            raise InputError(
+                f"the stored range of tensor '{name}', {ranges[name]}, is not a lowest and a highest value"
+            )
+
+
+def unshareable(plan: Plan, ranges: Mapping[str, Range]) -> dict[str, Rule]:
+    """The concatenations in the tail that would put very different ranges on one scale, and the nodes after them."""
+    network, host = plan.network, {}
+    after: set[str] = set()
+    for node in network.nodes:
+        if after.intersection(node.reads):
+            host[node.name] = plan.host.get(node.name, Rule.AFTER_HOST)
+        elif node.op == "Concat" and node.name not in plan.host and node.output not in plan.inner:
+            peaks = [np.abs(ranges[source]).max() for source in map(plan.grid_source, node.inputs) if source in ranges]
+            if any(0 < peak < max(peaks) / MAX_SHARED_RANGE_RATIO for peak in peaks):
+                host[node.name] = Rule.SHARED_RANGE
+        if node.name in host:
+            after.update(node.outputs)
+    return host
+
+
+def choose_grids(plan: Plan, ranges: Mapping[str, Range]) -> dict[str, Grid]:
+    spans = {name: (min(ranges[name][0], 0.0), max(ranges[name][1], 0.0)) for name in plan.cuts}
+    _share_through_concatenations(plan, spans)
+    grids = {name: grid_for(*span) for name, span in spans.items()}
+    for node in plan.placed:
+        if node.op in ("Add", "Sub") and node not in plan.tables and len(plan.network.variables(node)) == 2:
+            result = plan.rounded_at[node]
+            coarsest = max(grids.get(plan.grid_source(name), Grid(1.0, 0)).scale for name in node.inputs)
+            if result in grids and grids[result].scale < coarsest / MAX_ADD_STEP_RATIO:
+                grids[result] = grids[result]._replace(scale=coarsest / MAX_ADD_STEP_RATIO)
+    return grids
+
+
+def _share_through_concatenations(plan: Plan, spans: dict[str, Range]) -> None:
+    """An input on its concatenation's grid needs no table, and is rounded once instead of twice."""
+    joins = {
+        node.output: [source for source in map(plan.grid_source, node.inputs) if source in spans]
+        for node in plan.placed
+        if node.op == "Concat" and node.output in spans
+    }
+    for result, parts in joins.items():
+        if parts:
+            spans[result] = min(spans[part][0] for part in parts), max(spans[part][1] for part in parts)
+    taken: set[str] = set()
+    for result, parts in reversed(joins.items()):
+        for part in parts:
+            # Another reader of the part would pay for the wider range, so it may cost that reader one bit at most.
+            only_joined = (reader := plan.network.sole_reader(part)) is not None and reader.output == result
+            if part not in taken and (only_joined or np.ptp(spans[result]) <= 2 * np.ptp(spans[part])):
+                spans[part] = spans[result]
+                taken.add(part)

@@ -1,0 +1,100 @@
+"""Runs the float network on the calibration frames. Only running totals are kept, however many frames there are."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from amaranet.compiler.limits import shape_text
+from amaranet.compiler.network import Network
+from amaranet.compiler.runtime import blaming
+from amaranet.errors import InputError
+from amaranet.firmware.host import open_session
+from amaranet.firmware.segments import Blob
+
+Frames = Iterable[Mapping[str, np.ndarray]]
+Calibration = Callable[[tuple[Blob, ...]], Frames]
+"""From the model's inputs, a fresh iterable of single frames."""
+
+
+class Probe:
+    """Computes some of a network's values."""
+
+    def __init__(self, network: Network, names: Iterable[str]) -> None:
+        self.inputs = tuple(network.blobs[name] for name in network.inputs)
+        self.names = list(dict.fromkeys(names))
+        self._computed = [name for name in self.names if name not in network.inputs]
+        if self._computed:
+            model = replace(network, outputs=tuple(self._computed)).pruned().to_onnx()
+            with blaming("the float model"):
+                self._session = open_session(model.SerializeToString())
+
+    def run(self, frame: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        values = {blob.name: _checked(blob, frame) for blob in self.inputs}
+        if self._computed:
+            with blaming("the float model"):
+                values.update(zip(self._computed, self._session.run(self._computed, values), strict=True))
+        return {name: values[name] for name in self.names}
+
+    def over(self, calibration: Calibration) -> Iterator[dict[str, np.ndarray]]:
+        empty = True
+        for frame in calibration(self.inputs):
+            empty = False
+            yield self.run(frame)
+        if empty:
+            raise InputError("the calibration data has no frames")
+
+
+def _checked(blob: Blob, frame: Mapping[str, np.ndarray]) -> np.ndarray:
+    if blob.name not in frame:
+        raise InputError(f"the calibration data has nothing for input '{blob.name}'")
+    value = np.asarray(frame[blob.name])
+    if value.shape != blob.shape:
+        raise InputError(f"input '{blob.name}' is {shape_text(blob.shape)}, but a frame is {shape_text(value.shape)}")
+    if value.dtype.kind == "f" and not np.isfinite(value).all():
+        raise InputError(f"a frame for input '{blob.name}' holds NaN or infinity")
+    return np.asarray(value, blob.dtype, order="C")
+
+
+def _pixel_axes(value: np.ndarray) -> tuple[int, ...]:
+    return (0, *range(2, value.ndim))
+
+
+def extremes_and_means(
+    frames: Frames, ranged: Sequence[str], averaged: Sequence[str] = (), by_channel: bool = False
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The lowest and highest of each `ranged` value, and zero; and the mean of each channel of the `averaged` ones."""
+    extremes: dict[str, np.ndarray] = {}
+    sums: dict[str, np.ndarray] = {}
+    count = 0
+    for values in frames:
+        count += 1
+        for name in ranged:
+            axes = _pixel_axes(values[name]) if by_channel else None
+            low, high = values[name].min(axes), values[name].max(axes)
+            if not np.isfinite([low, high]).all():
+                raise InputError(f"tensor '{name}' reaches NaN or infinity on the calibration data")
+            before = extremes.get(name, (0, 0))
+            extremes[name] = np.array([np.minimum(low, before[0]), np.maximum(high, before[1])], np.float64)
+        for name in dict.fromkeys(averaged):
+            sums[name] = values[name].mean(_pixel_axes(values[name])).astype(np.float64) + sums.get(name, 0)
+    return extremes, {name: total / count for name, total in sums.items()}
+
+
+class Histogram:
+    """Of the values that are not zero, since every grid holds zero exactly."""
+
+    BINS = 2048
+
+    def __init__(self, low: float, high: float) -> None:
+        self.edges = np.linspace(low, high, self.BINS + 1)
+        self.counts = np.zeros(self.BINS, np.int64)
+
+    def add(self, values: np.ndarray) -> None:
+        low, per_unit = np.float32(self.edges[0]), np.float32(self.BINS / (self.edges[-1] - self.edges[0]))
+
+        def bins(x: np.ndarray) -> np.ndarray:
+            return ((x - low) * per_unit).clip(0, self.BINS - 1).astype(np.intp)
+
+        self.counts += np.bincount(bins(values.ravel()), minlength=self.BINS)
+        self.counts[bins(np.zeros(1, np.float32))] -= np.count_nonzero(values == 0)

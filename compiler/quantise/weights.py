@@ -1,0 +1,54 @@
+"""Quantises a layer's weights, with a scale for each output channel, and its bias."""
+
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from amaranet.compiler import linear
+from amaranet.compiler.network import Draft, Node, Quantised
+from amaranet.compiler.partition.arithmetic import Grid
+
+_SMALLEST_SCALE = 1e-18
+"""The product of two scales is then still a normal float32."""
+
+
+def quantise_weights(draft: Draft, node: Node, x: Grid, input_means: Mapping[str, np.ndarray]) -> list[str]:
+    """`input_means` holds the mean of each input channel, by node name, for the layers whose bias is corrected."""
+    weights = linear.by_output(node, draft.constants[node.inputs[1]])
+    bias = linear.bias_of(draft.old, node, len(weights))
+    magnitudes = np.abs(weights).reshape(len(weights), -1)
+    # The bias gets 2**29 of the accumulator. So do the products, which rounding can double.
+    floors = (np.abs(bias) / (x.scale * 2**29), magnitudes.sum(axis=1, dtype=np.float64) * 255 / 2**29)
+    scales = np.maximum.reduce([magnitudes.max(axis=1) / 127, *floors]).clip(_SMALLEST_SCALE).astype(np.float32)
+    axis = int(node.op == "ConvTranspose")
+    if axis:
+        # ONNX stores these by input channel, so that the groups have to share their scales.
+        scales = np.resize(scales.reshape(node.attributes.get("group", 1), -1).max(axis=0), len(scales))
+    steps = np.rint(weights / linear.per_output(scales, weights)).clip(-127, 127)
+    if node.name in input_means:
+        # Rounding the weights shifts each channel's mean, and the bias takes the shift back.
+        error = (steps * linear.per_output(scales, weights) - weights) * linear.per_input(
+            node, input_means[node.name], weights
+        )
+        taps_in_use = 1 / prod(node.attributes.get("strides", [1])) if axis else 1
+        bias = bias - error.reshape(len(weights), -1).sum(axis=1) * taps_in_use
+    stored = linear.as_stored(node, steps.astype(np.int8))
+    shape = [-1 if other == axis else 1 for other in range(stored.ndim)]
+    bias_scales = (x.scale * scales.astype(np.float64)).astype(np.float32)
+    bias_steps = np.rint(bias / bias_scales).clip(-(2**30) + 1, 2**30 - 1).astype(np.int32)
+    return [
+        draft.constant(f"{node.name}/weights", _symmetric(stored, scales[: stored.shape[axis]].reshape(shape))),
+        draft.constant(f"{node.name}/bias", _symmetric(bias_steps, bias_scales)),
+    ]
+
+
+def blank_weights(draft: Draft, node: Node, x: Grid) -> list[str]:
+    """Zeros of the right shape, which are enough to try a plan."""
+    shape = draft.constants[node.inputs[1]].shape
+    blank = _symmetric(np.zeros(shape, np.int8), np.ones([1] * len(shape), np.float32))
+    return [draft.constant(f"{node.name}/weights", blank)]
+
+
+def _symmetric(values: np.ndarray, scales: np.ndarray) -> Quantised:
+    return Quantised(values, scales, np.zeros(scales.shape, values.dtype))

@@ -1,0 +1,103 @@
+"""Gives each operator one spelling, so that later passes know fewer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from amaranet.compiler.network import Draft, Network, Node, Quantised
+
+
+def canonicalise(network: Network) -> Network:
+    """Afterwards every dense layer is a Gemm with weights of outputs x inputs, and no factors or other transposes."""
+    draft = Draft(network)
+    for node in network.nodes:
+        if _does_nothing(network, node):
+            draft.add("Identity", node.inputs[:1], node.output, node.name)
+        elif node.op == "Sum":
+            total = node.inputs[0]
+            for term in node.inputs[1:-1]:
+                total = draft.add("Add", [total, term])
+            draft.add("Add", [total, node.inputs[-1]], node.output, node.name)
+        elif node.op == "Gemm" and all(name in network.constants for name in node.inputs[1:] if name):
+            _gemm(draft, node)
+        elif node.op == "MatMul" and _is_dense(network, node):
+            _matmul(draft, node)
+        else:
+            draft.nodes.append(node)
+    return draft.finish()
+
+
+def _does_nothing(network: Network, node: Node) -> bool:
+    if node.op == "Dropout":
+        mask_is_used = any(name in network.outputs or network.readers(name) for name in node.outputs[1:])
+        return not mask_is_used and not (node.input(2) and network.constants.get(node.inputs[2], True))
+    if node.op in ("Cast", "CastLike") and node.inputs[0] in network.blobs:
+        return network.blobs[node.inputs[0]].dtype == network.blobs[node.output].dtype
+    return node.op in ("Sum", "Concat") and len(node.inputs) == 1
+
+
+def _is_dense(network: Network, node: Node) -> bool:
+    x, weights = node.inputs
+    if weights not in network.constants or network.constants[weights].dtype != np.float32:
+        return False
+    return len(network.shape(weights)) == 2 and (network.is_static(x) or len(network.shape(x)) == 2)
+
+
+def _weights(draft: Draft, name: str, transpose: bool, factor: float = 1.0) -> str:
+    if not transpose and factor == 1:
+        return name
+
+    def turned(values: np.ndarray) -> np.ndarray:
+        return values.T if transpose else values
+
+    if stored := draft.quantised.get(name):
+        scale = turned(stored.scale) * np.float32(factor)
+        return draft.constant(name, Quantised(turned(stored.values), scale, turned(stored.zero_point)))
+    values = turned(draft.constants[name])
+    return draft.constant(name, values * values.dtype.type(factor))
+
+
+def _gemm(draft: Draft, node: Node) -> None:
+    attributes = node.attributes
+    x = draft.add("Transpose", node.inputs[:1], perm=[1, 0]) if attributes.get("transA") else node.inputs[0]
+    inputs = [x, _weights(draft, node.inputs[1], not attributes.get("transB"), attributes.get("alpha", 1.0))]
+    if node.input(2):
+        inputs.append(_weights(draft, node.inputs[2], False, attributes.get("beta", 1.0)))
+    draft.nodes.append(replace(node, inputs=tuple(inputs), attributes={"transB": 1}))
+
+
+def _matmul(draft: Draft, node: Node) -> None:
+    x, weights = node.inputs[0], _weights(draft, node.inputs[1], transpose=True)
+    shape = draft.old.shape(x)
+    if len(shape) == 2:
+        draft.add("Gemm", [x, weights], node.output, node.name, transB=1)
+        return
+    rows = draft.add("Reshape", [x, draft.constant(f"{node.name}_rows", np.array([-1, shape[-1]], np.int64))])
+    product = draft.add("Gemm", [rows, weights], name=node.name, transB=1)
+    sizes = draft.constant(f"{node.name}_shape", np.array(draft.old.shape(node.output), np.int64))
+    draft.add("Reshape", [product, sizes], node.output)
+
+
+def drop_identities(network: Network) -> Network:
+    """Keeps the later of an Identity's two names where it can, since a folded node has changed the earlier value."""
+    captured = {name for node in network.nodes for name in node.captured}
+    same: dict[str, str] = {}
+
+    def resolved(name: str) -> str:
+        while name in same:
+            name = same[name]
+        return name
+
+    kept = []
+    for node in network.nodes:
+        source = resolved(node.input(0))
+        if node.op != "Identity" or {source, node.output} & captured:
+            kept.append(node)
+        elif source in network.producers and source not in network.outputs:
+            same[source] = node.output
+        elif node.output not in network.outputs:
+            same[node.output] = source
+        else:
+            kept.append(node)
+    renamed = (replace(n, inputs=tuple(map(resolved, n.inputs)), outputs=tuple(map(resolved, n.outputs))) for n in kept)
+    return replace(network, nodes=tuple(renamed))

@@ -1,0 +1,120 @@
+"""From ONNX's protocol buffers to a Network, at an opset that the rest of the compiler knows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from graphlib import CycleError, TopologicalSorter
+from math import prod
+
+import numpy as np
+import onnx
+from onnx import helper, inliner, numpy_helper, version_converter
+
+from amaranet.compiler import limits
+from amaranet.compiler.network import ARITHMETIC_KEY, Names, Network, Node, blob_of
+from amaranet.compiler.runtime import supports_opset
+from amaranet.errors import InputError
+
+OLDEST_OPSET = 13
+"""The first with per-channel scales. Older models are converted to it."""
+
+
+def read_network(model: onnx.ModelProto) -> Network:
+    if not model.graph.output:
+        raise InputError("the model has no outputs")
+    limits.check_count(len(model.graph.node), limits.MAX_NODES, "nodes")
+    limits.check_count(sum(prod(tensor.dims) for tensor in model.graph.initializer), limits.MAX_WEIGHTS, "weights")
+    litert = any((entry.key, entry.value) == (ARITHMETIC_KEY, "litert") for entry in model.metadata_props)
+    model = _at_known_opset(inliner.inline_local_functions(model) if model.functions else model)
+    graph = model.graph
+    constants = {tensor.name: read_tensor(tensor) for tensor in graph.initializer}
+    constants |= {sparse.values.name: read_sparse_tensor(sparse) for sparse in graph.sparse_initializer}
+    blobs = {value.name: blob_of(value.name, value.type) for value in graph.input if value.name not in constants}
+    nodes = _in_order(_named([Node.from_proto(proto) for proto in graph.node]), {*constants, *blobs})
+    domains = {node.op.rpartition(".")[0] for node in nodes}
+    opsets = {"": _opset(model)} | {o.domain: o.version for o in model.opset_import if o.domain and o.domain in domains}
+    outputs = tuple(dict.fromkeys(value.name for value in graph.output))
+    return Network(nodes, tuple(blobs), outputs, constants, blobs, opsets, litert=litert)
+
+
+def cut_at(network: Network, outputs: Sequence[str] | None) -> Network:
+    """Keeps what these tensors need (by default the model's outputs), and drops the inputs that they do not."""
+    outputs = tuple(dict.fromkeys(outputs or network.outputs))
+    known = [*network.producers, *network.inputs, *network.constants]
+    for name in outputs:
+        if name not in known:
+            near = ", ".join(f"'{other}'" for other in get_close_matches(name, known))
+            raise InputError(f"the model has no tensor '{name}'" + (f"; the nearest names are {near}" if near else ""))
+    network = replace(network, outputs=outputs).pruned()
+    return replace(network, inputs=tuple(name for name in network.inputs if network.readers(name) or name in outputs))
+
+
+def read_tensor(tensor: onnx.TensorProto) -> np.ndarray:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise InputError(f"the external data of tensor '{tensor.name}' has not been loaded")
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"tensor '{tensor.name}' is damaged: {error}") from error
+
+
+def read_sparse_tensor(sparse: onnx.SparseTensorProto) -> np.ndarray:
+    limits.check_tensor(sparse.values.name, tuple(sparse.dims))
+    values, indices = read_tensor(sparse.values), read_tensor(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return dense
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    return max(versions, default=OLDEST_OPSET)
+
+
+def _at_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    version = _opset(model)
+    if version > (newest := onnx.defs.onnx_opset_version()):
+        raise InputError(f"the model has opset {version}, and the installed onnx package knows {newest} at most")
+    target = next((v for v in range(version, OLDEST_OPSET, -1) if supports_opset(v)), OLDEST_OPSET)
+    if target == version:
+        return model
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    # Exporters leave stale shapes behind, at which the converter's own inference would stop.
+    del copy.graph.value_info[:]
+    for output in copy.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    copy.ir_version = max(copy.ir_version, 4)
+    if not any(entry.domain == "" for entry in copy.opset_import):
+        copy.opset_import.append(helper.make_opsetid("", version))
+    try:
+        return version_converter.convert_version(copy, target)
+    except (RuntimeError, IndexError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        cause = str(error).rpartition("failed: ")[2].strip()
+        raise InputError(f"the model's opset {version} cannot be converted to {target}: {cause}") from error
+
+
+def _named(nodes: list[Node]) -> list[Node]:
+    names = Names()
+    return [replace(node, name=names.fresh(node.name or next(filter(None, node.outputs), node.op))) for node in nodes]
+
+
+def _in_order(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
+    """The file's own order, unless it breaks ONNX's rule that a value comes before its readers."""
+    positions: dict[str, int] = {}
+    for position, node in enumerate(nodes):
+        for name in filter(None, node.outputs):
+            if name in positions or name in given:
+                raise InputError(f"{node} writes '{name}', which already has a source")
+            positions[name] = position
+    sources = {}
+    for position, node in enumerate(nodes):
+        if missing := [name for name in node.reads if name not in positions and name not in given]:
+            raise InputError(f"{node} reads '{missing[0]}', which nothing produces")
+        sources[position] = [positions[name] for name in node.reads if name in positions]
+    if all(source < position for position in sources for source in sources[position]):
+        return tuple(nodes)
+    try:
+        return tuple(nodes[position] for position in TopologicalSorter(sources).static_order())
+    except CycleError as error:
+        raise InputError(f"the graph has a cycle through {nodes[error.args[1][0]]}") from error

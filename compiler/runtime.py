@@ -1,0 +1,64 @@
+"""ONNX Runtime at compile time: it defines what a node computes, so the compiler need not."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from amaranet.compiler.network import Node
+from amaranet.errors import AmaranetError, InputError
+from amaranet.firmware.host import open_session
+
+_node_session = lru_cache(maxsize=256)(open_session)
+
+
+@contextmanager
+def blaming(what: object) -> Iterator[None]:
+    """Turns ONNX Runtime's errors, which have no base class of their own, into an InputError about `what`."""
+    try:
+        yield
+    except AmaranetError:
+        raise
+    except Exception as error:
+        raise InputError(f"ONNX Runtime cannot run {what}: {str(error).strip().split(' : ', 3)[-1]}") from error
+
+
+def node_model(node: Node, types: Mapping[str, onnx.TypeProto], opsets: Mapping[str, int]) -> onnx.ModelProto:
+    """A model of one node, whose inputs have these types."""
+    inputs = [helper.make_value_info(name, kind) for name, kind in types.items()]
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.outputs if name]
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    graph = helper.make_graph([node.to_proto()], "node", inputs, outputs)
+    return helper.make_model(graph, opset_imports=imports, ir_version=helper.find_min_ir_version_for(imports, True))
+
+
+def run_node(node: Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -> list[Any]:
+    """The node's outputs, from an array (or None) for each of its inputs."""
+    # Without its names, a node is like many others, and they share a session.
+    inputs = tuple("" if value is None else f"in{i}" for i, value in enumerate(arguments))
+    nameless = replace(
+        node, name="", note="", inputs=inputs, outputs=tuple(f"out{i}" for i in range(len(node.outputs)))
+    )
+    feeds = {name: np.asarray(value, order="C") for name, value in zip(inputs, arguments, strict=True) if name}
+    types = {
+        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+        for name, value in feeds.items()
+    }
+    with blaming(node):
+        return list(_node_session(node_model(nameless, types, opsets).SerializeToString()).run(None, feeds))
+
+
+@lru_cache
+def supports_opset(version: int) -> bool:
+    types = {"x": helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)}
+    try:
+        with blaming("a probe"):
+            open_session(node_model(Node("", "Neg", ("x",), ("y",)), types, {"": version}).SerializeToString())
+    except InputError:
+        return False
+    return True
