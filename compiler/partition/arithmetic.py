@@ -39,7 +39,7 @@ class Grid(NamedTuple):
 
 
 def fixed_point(factor: ArrayLike) -> tuple[Integers, Integers]:
-    """The multiplier and shift for `factor = multiplier / 2**shift`, with 31 significant bits where the shift allows."""
+    """The multiplier and shift for `factor = multiplier / 2**shift`, to 31 bits where the shift allows."""
     fraction, exponent = np.frexp(np.clip(np.asarray(factor, np.float64), -(2.0**29), 2.0**29))
     shift = 31 - exponent.astype(np.int64)
     magnitude = np.floor(np.ldexp(np.abs(fraction), 31 - np.maximum(shift - 62, 0)) + 0.5).astype(np.int64)

@@ -112,7 +112,8 @@ def _reduced_axes(context: Context, node: Node, rank: int) -> list[int]:
     if node.op.startswith("Global"):
         return list(range(2, rank))
     axes = context.constant(node.inputs[1]).ravel().tolist() if node.input(1) else node.attributes.get("axes")
-    require(axes, Rule.SPATIAL_REDUCTION)
+    if not axes:
+        raise Refusal(Rule.SPATIAL_REDUCTION)
     return [axis % rank for axis in axes]
 
 

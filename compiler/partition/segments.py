@@ -27,8 +27,7 @@ def make_graph(network: Network, placement: Placement) -> Graph:
             segments.append(ports.subgraph(layers))
         elif not softmaxes:
             segments.append(_host_segment(network, placement, [n for n in placement.host if stages[n] == stage]))
-    inputs, outputs = (tuple(network.blobs[name] for name in names) for names in (network.inputs, network.outputs))
-    return Graph(inputs, outputs, (*segments, *softmaxes))
+    return Graph(_blobs(network, network.inputs), _blobs(network, network.outputs), (*segments, *softmaxes))
 
 
 def _stages(placement: Placement) -> dict[Step, int]:
@@ -92,4 +91,8 @@ def _host_segment(network: Network, placement: Placement, nodes: list[Node]) -> 
         open_session(model)
     listed = [node for node in nodes if node.op not in SCALES.ops] or nodes
     records = tuple(HostNode(n.name, n.op, placement.host[n].reason, count_macs(network, n)) for n in listed)
-    return HostSegment(*(tuple(network.blobs[name] for name in names) for names in (inputs, outputs)), records, model)
+    return HostSegment(_blobs(network, inputs), _blobs(network, outputs), records, model)
+
+
+def _blobs(network: Network, names: Sequence[str]) -> tuple[Blob, ...]:
+    return tuple(network.blobs[name] for name in names)

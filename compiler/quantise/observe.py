@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from amaranet.compiler.limits import shape_text
 from amaranet.compiler.network import Network
 from amaranet.compiler.runtime import blaming
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
 from amaranet.firmware.segments import Blob
+from amaranet.vision.files import shape_text
 
 Frames = Iterable[Mapping[str, np.ndarray]]
 Calibration = Callable[[tuple[Blob, ...]], Frames]

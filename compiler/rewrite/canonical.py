@@ -30,7 +30,8 @@ def canonicalise(network: Network) -> Network:
 def _does_nothing(network: Network, node: Node) -> bool:
     if node.op == "Dropout":
         mask_is_used = any(name in network.outputs or network.readers(name) for name in node.outputs[1:])
-        return not mask_is_used and not (node.input(2) and network.constants.get(node.inputs[2], True))
+        trains = bool(node.input(2)) and np.any(network.constants.get(node.inputs[2], np.True_))
+        return not mask_is_used and not trains
     if node.op in ("Cast", "CastLike") and node.inputs[0] in network.blobs:
         return network.blobs[node.inputs[0]].dtype == network.blobs[node.output].dtype
     return node.op in ("Sum", "Concat") and len(node.inputs) == 1

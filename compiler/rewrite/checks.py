@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from amaranet.compiler import limits
+from amaranet.compiler.importers import limits
 from amaranet.compiler.linear import LINEAR, affine_of
 from amaranet.compiler.network import NOT_A_TENSOR, Network
 from amaranet.errors import InputError
+from amaranet.vision.files import shape_text
 
 _NEED_FINITE = (*LINEAR, "MatMul", "BatchNormalization", "PRelu", "InstanceNormalization", "LayerNormalization")
 # Masks and open limits are infinite on purpose.
@@ -14,7 +15,7 @@ _NEED_NUMBERS = ("Add", "Sub", "Mul", "Div", "Sum", "Clip", "Min", "Max")
 
 def check_network(network: Network) -> Network:
     for blob in network.blobs.values():
-        limits.check_tensor(blob.name, blob.shape)
+        limits.check_tensor_size(blob.name, blob.shape)
     for name in network.outputs:
         if network.blobs[name].dtype == NOT_A_TENSOR:
             raise InputError(f"output '{name}' is not a tensor: cut the model before it with --outputs")
@@ -30,11 +31,11 @@ def check_network(network: Network) -> Network:
             scale = network.constants[node.inputs[1]]
             if scale.size == 1 and not 0 < scale.item() < np.inf:
                 raise InputError(f"{node} has the scale {scale.item()}, which is not a positive number")
-        if node.op == "BatchNormalization" and (affine := affine_of(network, node)):
-            if not np.isfinite(affine.scale).all():
-                raise InputError(f"{node} has a variance that is not positive")
+        affine = affine_of(network, node) if node.op == "BatchNormalization" else None
+        if affine and not np.isfinite(affine.scale).all():
+            raise InputError(f"{node} has a variance that is not positive")
         if node.op in ("Conv", "ConvTranspose") and node.input(2) in network.constants:
             biases, channels = network.shape(node.inputs[2]), network.shape(node.output)[1:2]
             if biases != channels and min(channels, default=-1) > 0:
-                raise InputError(f"{node} has a bias of {limits.shape_text(biases)} for {channels[0]} channels")
+                raise InputError(f"{node} has a bias of {shape_text(biases)} for {channels[0]} channels")
     return network

@@ -8,12 +8,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from amaranet.compiler import limits
+from amaranet.compiler.importers import limits
 from amaranet.compiler.network import Draft, Network, Node, Quantised, along_one_axis, blob_of, type_proto
 from amaranet.compiler.rewrite.read import read_sparse_tensor, read_tensor
 from amaranet.compiler.rewrite.shapes import infer_outputs
 from amaranet.compiler.runtime import run_node
 from amaranet.errors import InputError
+from amaranet.vision.files import shape_text
 
 RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 """Operators that leave their values in the same order."""
@@ -72,7 +73,7 @@ class _Folder(Draft):
             return False
         shapes = [blob_of("", kind).shape for kind in outputs]
         for shape in shapes:
-            limits.check_tensor(node.output, shape)
+            limits.check_tensor_size(node.output, shape)
         arguments = [self.constants.get(name) for name in node.inputs]
         if node.op == "DequantizeLinear" and (constant := self._stored_integers(node)):
             self.quantised[node.output] = constant
@@ -108,7 +109,7 @@ class _Folder(Draft):
 
         def spread(part: np.ndarray) -> np.ndarray:
             if part.size != 1 and (part.size,) != values.shape[axis : axis + 1]:
-                raise InputError(f"{node} has {part.size} scales for a tensor of {limits.shape_text(values.shape)}")
+                raise InputError(f"{node} has {part.size} scales for a tensor of {shape_text(values.shape)}")
             return part.reshape([-1 if other == axis else 1 for other in range(values.ndim)])
 
         return Quantised(values, spread(scale.astype(np.float32)), spread(zero_point))
@@ -122,7 +123,7 @@ class _Folder(Draft):
 
 def _check_reshape(node: Node, before: tuple[int, ...], after: tuple[int, ...]) -> None:
     if -1 not in before + after and prod(before) != prod(after):
-        raise InputError(f"{node} cannot turn {limits.shape_text(before)} into {limits.shape_text(after)}")
+        raise InputError(f"{node} cannot turn {shape_text(before)} into {shape_text(after)}")
 
 
 def _literal(node: Node) -> np.ndarray:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from amaranet.compiler.limits import shape_text
 from amaranet.compiler.network import NOT_A_TENSOR, Draft, Network, Node
 from amaranet.compiler.rewrite.fold import fold_and_infer
 from amaranet.errors import InputError
+from amaranet.vision.files import shape_text
 
 InputShapes = Mapping[str, tuple[int, ...]] | tuple[int, ...] | None
 
@@ -38,7 +38,7 @@ def fix_input_shapes(network: Network, shapes: InputShapes) -> Network:
                 example = shape_text(tuple(size if size > 0 else 224 for size in shape)) if shape[1:] else "1x3x224x224"
                 example = example if len(network.inputs) == 1 else f"{name}={example}"
                 raise InputError(
-                    f"input '{name}' has no fixed shape ({shape_text(blob.shape)}): "
+                    f"input '{name}' has no fixed shape ({shape_text(blob.shape).replace('-1', '?')}): "
                     f"give one, as in --input-shape {example}"
                 )
         blobs[name] = replace(blob, shape=shape)

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
-from math import prod
 
 import numpy as np
 import onnx
 from onnx import helper, inliner, numpy_helper, version_converter
 
-from amaranet.compiler import limits
+from amaranet.compiler.importers import limits
 from amaranet.compiler.network import ARITHMETIC_KEY, Names, Network, Node, blob_of
 from amaranet.compiler.runtime import supports_opset
 from amaranet.errors import InputError
@@ -22,13 +21,13 @@ OLDEST_OPSET = 13
 def read_network(model: onnx.ModelProto) -> Network:
     if not model.graph.output:
         raise InputError("the model has no outputs")
-    limits.check_count(len(model.graph.node), limits.MAX_NODES, "nodes")
-    limits.check_count(sum(prod(tensor.dims) for tensor in model.graph.initializer), limits.MAX_WEIGHTS, "weights")
+    limits.check_node_count(len(model.graph.node))
     litert = any((entry.key, entry.value) == (ARITHMETIC_KEY, "litert") for entry in model.metadata_props)
     model = _at_known_opset(inliner.inline_local_functions(model) if model.functions else model)
     graph = model.graph
     constants = {tensor.name: read_tensor(tensor) for tensor in graph.initializer}
     constants |= {sparse.values.name: read_sparse_tensor(sparse) for sparse in graph.sparse_initializer}
+    limits.check_weight_bytes(sum(value.nbytes for value in constants.values()))
     blobs = {value.name: blob_of(value.name, value.type) for value in graph.input if value.name not in constants}
     nodes = _in_order(_named([Node.from_proto(proto) for proto in graph.node]), {*constants, *blobs})
     domains = {node.op.rpartition(".")[0] for node in nodes}
@@ -59,7 +58,7 @@ def read_tensor(tensor: onnx.TensorProto) -> np.ndarray:
 
 
 def read_sparse_tensor(sparse: onnx.SparseTensorProto) -> np.ndarray:
-    limits.check_tensor(sparse.values.name, tuple(sparse.dims))
+    limits.check_tensor_size(sparse.values.name, tuple(sparse.dims))
     values, indices = read_tensor(sparse.values), read_tensor(sparse.indices)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values

@@ -7,11 +7,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from amaranet.compiler.geometry import slides
-from amaranet.compiler.limits import shape_text
 from amaranet.compiler.network import Node, blob_of
 from amaranet.compiler.runtime import blaming, node_model
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
+from amaranet.vision.files import shape_text
 
 Types = Mapping[str, onnx.TypeProto]
 
