@@ -16,6 +16,8 @@ _WORDNET_ID = re.compile(r"^n\d{8}[\s:,;]+(?=\S)")
 def read_labels(path: Path) -> tuple[str, ...]:
     """The class names, in order: a name a line, numbered or not, or a JSON list or table."""
     path = Path(path)
+    if path.suffix.lower() in (".yaml", ".yml", ".pbtxt", ".xml"):
+        raise InputError(f"{path}: labels are not read from {path.suffix} files; give one name a line, or JSON")
     text = read_text(path, most_bytes=MOST_BYTES)
     names = _from_json(text, path) if path.suffix.lower() == ".json" else _from_lines(text, path)
     if not names:
@@ -29,7 +31,9 @@ def _from_lines(text: str, path: Path) -> list[str]:
     numbered = [match for line in filled if (match := _NUMBERED.fullmatch(line))]
     numbers = [int(match[1]) for match in numbered]
     # Names such as "20 km/h", "30 km/h" begin with numbers too, but do not count from the start.
-    if len(numbered) == len(filled) and numbers[:1] in ([0], [1]) and numbers == sorted(set(numbers)):
+    counts = len(numbered) == len(filled) and numbers[:1] in ([0], [1]) and numbers == sorted(set(numbers))
+    # Nor is "1 euro", "2 euro" a numbered list of one name.
+    if counts and len({match[2] for match in numbered}) * 2 > len(numbered):
         return _in_order({number: match[2] for number, match in zip(numbers, numbered, strict=True)}, path)
     if filled and len(filled) < len(lines):
         raise InputError(

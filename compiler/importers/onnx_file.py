@@ -105,10 +105,6 @@ def _check_values(name: str, tensor: onnx.TensorProto, *, is_weight: bool) -> No
         values = numpy_helper.to_array(tensor)
     except (ValueError, TypeError):
         raise InputError(f"the model is corrupt: the data of {name!r} does not fit its shape") from None
-    if values.dtype.kind != "f" or np.isfinite(values).all():
-        return
-    if np.isnan(values).any():
-        raise InputError(f"the constant {name!r} holds NaN; training may have diverged")
     # Elsewhere infinity is in order, as a limit of Clip or a value of Pad.
-    if is_weight:
-        raise InputError(f"the weights {name!r} hold infinity; training or a conversion to float16 may have overflowed")
+    if is_weight and values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise InputError(f"the weights {name!r} hold {'NaN' if np.isnan(values).any() else 'infinity'}")

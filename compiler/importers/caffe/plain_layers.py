@@ -193,7 +193,6 @@ LAYERS = {
     "ReLU6": clip,
     "Reshape": reshape,
     "ShuffleChannel": shuffle_channels,
-    "Silence": copy,
     "Slice": slices,
     "Softmax": softmax,
     "Split": copy,

@@ -34,7 +34,7 @@ def transpose(translation: Translation, op: Operator) -> None:
 
 
 def shape_of(translation: Translation, op: Operator) -> None:
-    translation.define_constant(op.outputs[0], np.array(translation.shape(op.inputs[0])))
+    translation.write(op, translation.builder.constant(op.name, translation.shape(op.inputs[0]), op.outputs[0].dtype))
 
 
 def concatenate(translation: Translation, op: Operator) -> None:

@@ -1,0 +1,110 @@
+"""Small TFLite files, written with LiteRT's own schema classes and run on its reference kernels."""
+
+import flatbuffers
+import numpy as np
+import pytest
+
+schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+litert = pytest.importorskip("ai_edge_litert.interpreter")
+
+
+def options(kind, **fields):
+    table = getattr(schema, f"{kind}OptionsT")()
+    for name, value in fields.items():
+        assert hasattr(table, name)
+        setattr(table, name, value)
+    return table
+
+
+class TfliteModel:
+    """Activations are of `dtype`; a tensor is its index."""
+
+    def __init__(self, dtype, shape=(1, 7, 6, 4)):
+        self.dtype = np.dtype(dtype)
+        self.random = np.random.default_rng(0)
+        self.graph = schema.SubGraphT(tensors=[], operators=[])
+        self.file = schema.ModelT(version=3, subgraphs=[self.graph], buffers=[schema.BufferT()], operatorCodes=[])
+        self.input = self.activation(shape)
+        self.graph.inputs = [self.input]
+
+    def tensor(self, shape, dtype, scale=None, zero_point=0, axis=0, values=None):
+        kind = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        tensor = schema.TensorT(shape=list(shape), type=kind, name=f"tensor {len(self.graph.tensors)}")
+        if scale is not None:
+            scales = np.atleast_1d(scale).tolist()
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=scales, zeroPoint=[zero_point] * len(scales), quantizedDimension=axis
+            )
+        if values is not None:
+            tensor.buffer = len(self.file.buffers)
+            self.file.buffers.append(schema.BufferT(data=np.frombuffer(values.astype(dtype).tobytes(), np.uint8)))
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def activation(self, shape=(), scale=1 / 32, zero_point=-9):
+        if self.dtype.kind == "f":
+            return self.tensor(shape, self.dtype)
+        return self.tensor(shape, self.dtype, scale, zero_point + 128 * (self.dtype == np.uint8))
+
+    def integers(self, *values):
+        array = np.array(values[0] if len(values) == 1 else values)
+        return self.tensor(array.shape, np.int32, values=array)
+
+    def constant(self, *shape):
+        if self.dtype.kind == "f":
+            return self.tensor(shape, self.dtype, values=self.random.normal(0, 0.5, shape))
+        middle = 125 * (self.dtype == np.uint8)
+        return self.tensor(shape, self.dtype, 1 / 128, middle, values=self.random.integers(-99, 99, shape) + middle)
+
+    def parameters(self, shape, axis=0):
+        """Weights, by channel for int8 as the converter makes them, and a bias."""
+        count = shape[axis]
+        if self.dtype.kind == "f":
+            return self.constant(*shape), self.constant(count)
+        scale, weights = 1 / 128, self.constant(*shape)
+        if self.dtype == np.int8:
+            scale = self.random.uniform(0.001, 0.005, count)
+            weights = self.tensor(shape, np.int8, scale, axis=axis, values=self.random.integers(-127, 128, shape))
+        return weights, self.tensor([count], np.int32, scale / 32, values=self.random.integers(-999, 999, count))
+
+    def op(self, kind, inputs, table=None, outputs=None):
+        custom = not hasattr(schema.BuiltinOperator, kind)
+        number = getattr(schema.BuiltinOperator, "CUSTOM" if custom else kind)
+        code = schema.OperatorCodeT(min(number, 127), kind if custom else None, builtinCode=number)
+        outputs = outputs or [self.activation()]
+        operator = schema.OperatorT(len(self.file.operatorCodes), list(inputs), outputs)
+        if table:
+            operator.builtinOptions = table
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(table).__name__.removesuffix("T"))
+        self.file.operatorCodes.append(code)
+        self.graph.operators.append(operator)
+        self.graph.outputs = outputs
+        return outputs[0]
+
+    def after_pooling(self):
+        """The input's values again, but where the importer holds them channels first."""
+        window = options("Pool2D", strideW=1, strideH=1, filterWidth=1, filterHeight=1)
+        return self.op("MAX_POOL_2D", [self.input], window)
+
+    def save(self, folder):
+        builder = flatbuffers.Builder()
+        builder.Finish(self.file.Pack(builder), b"TFL3")
+        path = folder / "model.tflite"
+        path.write_bytes(builder.Output())
+        return path
+
+
+def run_litert(path, *, reference=True):
+    """A random input, and the outputs by name."""
+    kernels = litert.OpResolverType["BUILTIN_REF" if reference else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
+    interpreter = litert.Interpreter(str(path), experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    (details,) = interpreter.get_input_details()
+    random, dtype = np.random.default_rng(0), details["dtype"]
+    if dtype == np.float32:
+        values = random.normal(0, 2, details["shape"]).astype(dtype)
+    else:
+        values = random.integers(0, 256, details["shape"]).astype(dtype)
+    interpreter.set_tensor(details["index"], values)
+    interpreter.invoke()
+    return values, {entry["name"]: interpreter.get_tensor(entry["index"]) for entry in interpreter.get_output_details()}

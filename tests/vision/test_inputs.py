@@ -1,0 +1,154 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from amaranet.errors import InputError
+from amaranet.firmware.preprocessing import Preprocessing
+from amaranet.firmware.segments import Blob
+from amaranet.vision.inputs import read_frames
+
+X = Blob("x", (1, 3, 4, 5), "float32")
+EXTRA = Blob("model/extra:0", (1, 2), "int8")
+BATCH = np.arange(180, dtype=np.float32).reshape(3, 3, 4, 5)
+PAIRS = np.arange(6).reshape(3, 2)
+
+
+def frames(source, *blobs):
+    # A mean that would show if it reached an array.
+    return read_frames(source, blobs or [X], Preprocessing(mean=(100,)))
+
+
+def joined(read, blob=X):
+    parts = [frame.blobs[blob.name] for frame in read]
+    assert len(parts) == len(read)
+    assert {(part.shape, part.dtype.name) for part in parts} == {(blob.shape, blob.dtype)}
+    return np.concatenate(parts)
+
+
+def flat_image(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("L", (9, 7), value).save(path, "PNG")
+
+
+@pytest.mark.parametrize("save", [None, np.save, np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    "array", [BATCH, BATCH[:, None], BATCH.astype(">f8"), BATCH.astype(np.uint8), np.asfortranarray(BATCH)]
+)
+def test_an_array_is_the_models_own_tensor(tmp_path, save, array):
+    if save:
+        save(tmp_path / "input", array)
+    read = frames(next(tmp_path.iterdir()) if save else array)
+    for _ in range(2):
+        np.testing.assert_array_equal(joined(read), BATCH)
+
+
+@pytest.mark.parametrize("array", [BATCH[:1], BATCH[0], BATCH[0].tolist()])
+def test_one_frame_needs_no_batch(array):
+    np.testing.assert_array_equal(joined(frames(array)), BATCH[:1])
+
+
+def test_several_inputs_go_by_name(tmp_path):
+    np.savez(tmp_path / "both.npz", **{EXTRA.name: PAIRS, "x": BATCH, "labels": np.zeros(7)})
+    np.save(tmp_path / "x.npy", BATCH)
+    for source in (tmp_path / "both.npz", {EXTRA.name: PAIRS, "x": str(tmp_path / "x.npy")}):
+        read = frames(source, X, EXTRA)
+        np.testing.assert_array_equal(joined(read), BATCH)
+        np.testing.assert_array_equal(joined(read, EXTRA), PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("source", "blobs", "message"),
+    [
+        (BATCH[..., :4], [X], "has shape 3x3x4x4, but .* is 1x3x4x5$"),
+        (BATCH.transpose(0, 2, 3, 1), [X], "transpose it"),
+        (BATCH[:0], [X], "no frames"),
+        (np.where(BATCH == 179, np.nan, BATCH), [X], "frame 2: holds NaN"),
+        (BATCH + np.inf, [X], "infinity"),
+        (BATCH.astype(float) * 1e300, [X], "cannot hold"),
+        (BATCH.astype(str), [X], "takes float32 numbers"),
+        (PAIRS + 0.5, [EXTRA], "such as 0.5, which the model's int8 input"),
+        (PAIRS + 123, [EXTRA], "such as 128"),
+        (BATCH, [X, EXTRA], "several inputs"),
+        ({"x": BATCH}, [X, EXTRA], "the inputs given are"),
+        ({"x": BATCH, EXTRA.name: PAIRS[:2]}, [X, EXTRA], "3 for 'x', 2 for"),
+    ],
+)
+def test_a_wrong_array_is_refused_before_any_frame_is_read(source, blobs, message):
+    with pytest.raises(InputError, match=message):
+        frames(source, *blobs)
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez_compressed])
+def test_a_truncated_array_file_is_refused(tmp_path, save):
+    save(tmp_path / "cut", BATCH)
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+    for length in range(0, len(whole), 7):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match=r"cut\.np"):
+            frames(path)
+
+
+def test_a_pickle_is_never_loaded(tmp_path):
+    np.save(tmp_path / "objects.npy", np.array({"x": BATCH}))
+    with pytest.raises(InputError, match=r"objects\.npy: holds object"):
+        frames(tmp_path / "objects.npy")
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez_compressed])
+def test_memory_does_not_grow_with_the_frames(tmp_path, save):
+    blob = Blob("x", (1, 10_000), "float32")
+    save(tmp_path / "many", np.ones((400, 10_000), np.float32))
+    tracemalloc.start()
+    total = sum(frame.blobs["x"].sum() for frame in frames(next(tmp_path.iterdir()), blob))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert total == 4_000_000
+    assert peak < 2_000_000
+
+
+def test_a_folder_is_read_in_order_without_its_strays(tmp_path):
+    for value, name in enumerate(["a 1.JPG", "b.jpeg", "é.png"]):
+        flat_image(tmp_path / name, 100 + value)
+    for stray in (".DS_Store", "._a 1.JPG", "Thumbs.db", "notes.txt"):
+        (tmp_path / stray).write_bytes(b"stray")
+    flat_image(tmp_path / "results" / "drawn.png", 0)
+
+    read = frames(tmp_path)
+
+    assert [frame.name for frame in read] == ["a 1.JPG", "b.jpeg", "é.png"]
+    assert joined(read).mean((1, 2, 3)).tolist() == [0, 1, 2]
+
+
+def test_a_folder_of_folders_is_searched(tmp_path):
+    for name in ("cats/1.png", "dogs/1.png", "__MACOSX/cats/1.png"):
+        flat_image(tmp_path / name, 0)
+    (tmp_path / "again").symlink_to(tmp_path)
+    assert [frame.name for frame in frames(tmp_path)] == ["cats/1.png", "dogs/1.png"]
+
+
+def test_a_folder_may_hold_arrays(tmp_path):
+    with pytest.raises(InputError, match="no images"):
+        frames(tmp_path)
+    np.save(tmp_path / "a.npy", BATCH[:2])
+    np.save(tmp_path / "b.npy", BATCH[2])
+    assert [frame.name for frame in frames(tmp_path)] == ["a.npy[0]", "a.npy[1]", "b.npy"]
+    np.testing.assert_array_equal(joined(frames(tmp_path)), BATCH)
+
+
+def test_a_bad_image_in_a_folder_is_refused_before_any_frame_is_read(tmp_path):
+    flat_image(tmp_path / "a.png", 0)
+    (tmp_path / "z.png").touch()
+    with pytest.raises(InputError, match=r"z\.png: the file is empty"):
+        frames(tmp_path)
+
+
+def test_zynqnets_input_is_stored_by_column_then_row(tmp_path):
+    values = np.array([BATCH[0, channel, row, column] for column, row, channel in np.ndindex(5, 4, 3)], "<f4")
+    values.tofile(path := tmp_path / "indata.bin")
+    np.testing.assert_array_equal(joined(frames(path)), BATCH[:1])
+    values[1:].tofile(path)
+    with pytest.raises(InputError, match=r"indata\.bin: .*236 bytes"):
+        frames(path)

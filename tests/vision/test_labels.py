@@ -1,0 +1,69 @@
+import pytest
+
+from amaranet.errors import InputError
+from amaranet.vision.labels import read_labels
+
+NAMES = ("cat", "café au lait", "hot dog, frankfurter")
+
+
+def read(tmp_path, content, name="labels.txt"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_labels(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{}\n{}\n{}",
+        "\ufeff{}\r\n{}\r\n{}\r\n\r\n",
+        "{}\r{}\r{}\r",
+        "  {} \n{}\t\n{}\n\n\n",
+        "0 {}\n1 {}\n2 {}\n",
+        "\n0: {}\n\n1: {}\n2: {}\n",
+        "0,{}\n1,{}\n2,{}\n",
+        "n02123045 {}\nn07920052 {}\nn07697537 {}\n",
+    ],
+)
+def test_lines(tmp_path, template):
+    assert read(tmp_path, template.format(*NAMES)) == NAMES
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        '["%s", "%s", "%s"]',
+        '{"0": "%s", "1": "%s", "2": "%s"}',
+        '{"%s": 0, "%s": 1, "%s": 2}',
+        '{"id2label": {"0": "%s", "1": "%s", "2": "%s"}, "depths": [2]}',
+        '{"0": ["n02123045", "%s"], "1": ["n07920052", "%s"], "2": ["n07697537", "%s"]}',
+    ],
+)
+def test_json(tmp_path, template):
+    assert read(tmp_path, template % NAMES, "labels.JSON") == NAMES
+
+
+def test_numbers_place_their_names(tmp_path):
+    assert read(tmp_path, "1 person\n3 car\n") == ("0", "person", "2", "car")
+
+
+@pytest.mark.parametrize("names", [("0", "1", "2"), ("20 km/h", "30 km/h"), ("1 euro", "2 euro"), ("1 euro", "note")])
+def test_names_may_begin_with_numbers(tmp_path, names):
+    assert read(tmp_path, "\n".join(names)) == names
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("cat\n\ndog\n", "a.txt", "line 2 is blank"),
+        (" \n", "a.txt", "no class names"),
+        ("café".encode("cp1252"), "a.txt", "UTF-8"),
+        ("cat".encode("utf-16-le"), "a.txt", "UTF-8"),
+        ('["cat",', "a.json", "not valid JSON"),
+        ('{"names": ["cat"]}', "a.json", "list of class names"),
+        ("0 cat\n999999999 dog", "a.txt", "limit"),
+        ("names:\n  0: cat\n", "data.yaml", "one name a line"),
+    ],
+)
+def test_faults_are_named(tmp_path, content, name, message):
+    with pytest.raises(InputError, match=f"{name}: .*{message}"):
+        read(tmp_path, content, name)
