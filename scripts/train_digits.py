@@ -6,13 +6,11 @@ The data are the 5,000 MNIST images (Yann LeCun, Corinna Cortes, Christopher Bur
 held out. Half of each batch is inverted, so that the model reads dark ink on paper as well as MNIST's light on dark.
 """
 
-import copy
 from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from numpy.typing import NDArray
 from PIL import Image
@@ -21,6 +19,8 @@ from torch.nn import functional
 
 from amaranet.builtin.digits import PREPROCESSING
 from amaranet.builtin.fire import Fire, fire_network
+from amaranet.compiler.frontend import quantise_model
+from amaranet.firmware.host import open_session
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "api" / "builtin" / "data"
@@ -111,27 +111,9 @@ def train(images: NDArray[np.float32], labels: NDArray[np.int64]) -> onnx.ModelP
 
 
 def accuracy(model: onnx.ModelProto, images: NDArray[np.float32], labels: NDArray[np.int64]) -> float:
-    options = onnxruntime.SessionOptions()
-    # ONNX Runtime's fused int8 kernels saturate on some processors.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = open_session(model.SerializeToString())
     answers = [session.run(None, {"image": image[None]})[0].argmax() for image in images]
     return float(np.mean(answers == labels))
-
-
-def quantised(model: onnx.ModelProto, images: NDArray[np.float32]) -> onnx.ModelProto:
-    from onnxruntime import quantization
-
-    class Reader(quantization.CalibrationDataReader):
-        frames = iter({"image": image[None]} for image in images)
-
-        def get_next(self) -> dict[str, NDArray] | None:
-            return next(self.frames, None)
-
-    quantization.quantize_static(
-        copy.deepcopy(model), DATA / "digits.onnx", Reader(), per_channel=True, nodes_to_exclude=["probabilities"]
-    )
-    return onnx.load(DATA / "digits.onnx")
 
 
 def main() -> None:
@@ -141,7 +123,7 @@ def main() -> None:
     in_float = train(images[~held_out], labels[~held_out])
     calibration = np.random.default_rng(0).permutation(images[~held_out])[:CALIBRATION_IMAGES]
     calibration[::2] *= -1
-    in_int8 = quantised(in_float, calibration)
+    in_int8 = quantise_model(in_float, lambda _: ({"image": image[None]} for image in calibration))
     onnx.save(in_int8, DATA / "digits.onnx")
 
     for name, model in (("float", in_float), ("int8", in_int8)):

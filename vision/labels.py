@@ -26,7 +26,7 @@ def read_labels(path: Path) -> tuple[str, ...]:
 
 
 def _from_lines(text: str, path: Path) -> list[str]:
-    lines = [line.strip() for line in text.rstrip().split("\n")]
+    lines = [" ".join(line.split()) for line in text.rstrip().split("\n")]
     filled = [line for line in lines if line]
     numbered = [match for line in filled if (match := _NUMBERED.fullmatch(line))]
     numbers = [int(match[1]) for match in numbered]

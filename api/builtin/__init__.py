@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from amaranet.errors import InputError
 from amaranet.firmware.preprocessing import Preprocessing
@@ -11,7 +11,7 @@ from amaranet.firmware.preprocessing import Preprocessing
 if TYPE_CHECKING:
     import onnx
 
-NAMES = ("digits", "zynqnet")
+NAMES = ("digits", "zynqnet", "resnet18", "resnet50")
 DATA = Path(__file__).parent / "data"
 
 
@@ -22,7 +22,7 @@ class Builtin:
     labels: tuple[str, ...]
     sample: Path
     """An image to run when the user gives none."""
-    ranges: Mapping[str, Any] | None = None
+    ranges: Mapping[str, tuple[float, float]] | None = None
     """A float model's stored calibration."""
     note: str = ""
     """What the user must know to read the result."""
@@ -37,4 +37,8 @@ def load_builtin(name: str) -> Builtin:
         from amaranet.builtin.zynqnet import load_zynqnet
 
         return load_zynqnet()
+    if name in NAMES:
+        from amaranet.builtin.resnet import load_resnet
+
+        return load_resnet(name)
     raise InputError(f"{name}: is not a built-in model; they are {', '.join(NAMES)}")

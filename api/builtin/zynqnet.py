@@ -1,18 +1,16 @@
 """ZynqNet's structure (David Gschwend, 2016), with seeded weights."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
-import onnx
-from onnxruntime import quantization
+from PIL import ImageOps
 
 from amaranet.builtin import DATA, Builtin
 from amaranet.builtin.fire import Fire, fire_network
+from amaranet.compiler.frontend import quantise_model
 from amaranet.compiler.importers.seeding import seed_weights
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
-from amaranet.vision.inputs import read_frames
+from amaranet.vision.fitting import ImageInput
+from amaranet.vision.images import read_image
 
 _INPUT_SHAPE = (1, 3, 256, 256)
 _STEM = (64, 2)
@@ -33,7 +31,9 @@ _NOTE = "zynqnet has ZynqNet's structure but random weights: its cycles are real
 def load_zynqnet() -> Builtin:
     preprocessing = Preprocessing(mean=(104, 117, 123), bgr=True)
     sample = DATA / "cat.jpg"
-    (frame,) = read_frames(sample, [Blob("image", _INPUT_SHAPE, "float32")], preprocessing)
+    # At full contrast, so that the scales leave room for other photographs than this soft one.
+    picture = ImageOps.equalize(read_image(sample))
+    values, _ = ImageInput(Blob("image", _INPUT_SHAPE, "float32"), preprocessing).prepare(picture)
     model = fire_network(
         "zynqnet",
         _INPUT_SHAPE,
@@ -42,20 +42,7 @@ def load_zynqnet() -> Builtin:
         _HEADS,
         lambda _, shape: (np.zeros(shape, "f4"), np.zeros(shape[0], "f4")),
     )
-    seed_weights(model, frame.blobs)
+    seed_weights(model, {"image": values})
     labels = tuple(f"class {number}" for number in range(sum(_HEADS)))
-    return Builtin(_quantised(model, frame.blobs), preprocessing, labels, sample, note=_NOTE)
-
-
-def _quantised(model: onnx.ModelProto, blobs: dict[str, np.ndarray]) -> onnx.ModelProto:
-    class Reader(quantization.CalibrationDataReader):
-        frames = iter([blobs])
-
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(self.frames, None)
-
-    quantization.quant_utils.add_pre_process_metadata(model)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "zynqnet.onnx"
-        quantization.quantize_static(model, path, Reader(), per_channel=True, nodes_to_exclude=["probabilities"])
-        return onnx.load(path)
+    model = quantise_model(model, lambda _: [{"image": values}], method="minmax")
+    return Builtin(model, preprocessing, labels, sample, note=_NOTE)

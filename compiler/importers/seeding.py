@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+
+from amaranet.firmware.host import open_session
 
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm")
 _FEWEST_SAMPLES = 16
@@ -74,8 +75,4 @@ def _run(model: onnx.ModelProto, node: onnx.NodeProto, operands: Mapping[str, ND
     ]
     graph = helper.make_graph([node], node.name, inputs, [helper.make_empty_tensor_value_info(node.output[0])])
     alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(alone.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return np.array(session.run(None, dict(operands))[0])
+    return np.array(open_session(alone.SerializeToString()).run(None, dict(operands))[0])

@@ -67,3 +67,7 @@ def test_names_may_begin_with_numbers(tmp_path, names):
 def test_faults_are_named(tmp_path, content, name, message):
     with pytest.raises(InputError, match=f"{name}: .*{message}"):
         read(tmp_path, content, name)
+
+
+def test_spaces_pasted_from_a_web_page_are_plain_ones(tmp_path):
+    assert read(tmp_path, "hot\N{NO-BREAK SPACE}dog") == ("hot dog",)

@@ -114,7 +114,7 @@ def _translate(
 ) -> onnx.ModelProto:
     builder = ModelBuilder("caffe")
     read = {bottom for layer in kept for bottom in layer.bottoms}
-    tensors = {}
+    tensors: dict[str, str] = {}
     for name, stated in network.inputs.items():
         if name in read:
             shape = stated if tensors or input_shape is None else input_shape

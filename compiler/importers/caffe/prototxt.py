@@ -57,7 +57,8 @@ def parse_network(text: str) -> Network:
     shapes = [tuple(shape.dim) for shape in net.input_shape]
     shapes += [tuple(net.input_dim[start : start + 4]) for start in range(0, len(net.input_dim), 4)]
     inputs = _with_shapes(net.input, shapes)
-    layers, unread = [], {}
+    layers = []
+    unread: dict[str, None] = {}
     for message in filter(_runs_in_test_phase, messages):
         name = message.name or "".join(message.top[:1])
         layer = Layer(name, word(message, "type"), tuple(message.bottom), tuple(message.top), message)

@@ -10,6 +10,7 @@ from amaranet.compiler.importers.builder import ModelBuilder
 from amaranet.compiler.importers.cutting import needed_layers
 from amaranet.compiler.importers.tflite import arithmetic, layers, movement
 from amaranet.compiler.importers.tflite.flatbuffer import Operator, Subgraph, Tensor, parse_subgraph
+from amaranet.compiler.importers.tflite.idioms import rejoin_idioms
 from amaranet.compiler.importers.tflite.translation import Translation
 from amaranet.errors import InputError
 from amaranet.vision.files import shape_text
@@ -31,7 +32,9 @@ def read_tflite(content: bytes, input_shape: Sequence[int] | None, outputs: Sequ
 def _translate(graph: Subgraph, input_shape: Sequence[int] | None, outputs: Sequence[str]) -> onnx.ModelProto:
     made = {tensor.name: tensor for op in graph.operators for tensor in op.outputs}
     wanted = [made[name] for name in outputs] if outputs and set(outputs) <= set(made) else graph.outputs
-    operators = needed_layers(graph.operators, wanted, lambda op: op.inputs, lambda op: op.outputs)
+    operators = needed_layers(
+        rejoin_idioms(graph.operators, wanted), wanted, lambda op: op.inputs, lambda op: op.outputs
+    )
     _check_supported(operators)
 
     translation = Translation(ModelBuilder("tflite"))

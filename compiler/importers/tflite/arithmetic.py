@@ -77,8 +77,7 @@ def change_type(translation: Translation, op: Operator) -> None:
     if values is not None and op.kind == "DEQUANTIZE":
         translation.define_constant(op.outputs[0], dequantised(op.inputs[0], values))
     else:
-        first = translation.is_channels_first(op.inputs[0])
-        translation.write(op, translation.read(op, channels_first=first), first)
+        translation.pass_on(op)
 
 
 def binary(translation: Translation, op: Operator) -> None:

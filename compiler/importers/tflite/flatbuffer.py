@@ -58,6 +58,12 @@ class Operator:
     """Without the optional ones that are left out, which always come last."""
     outputs: tuple[Tensor, ...]
     options: Any
+    factors: tuple[int, int] | None = None
+    """For rows and columns, where several operators were rejoined: a convolution's dilation, or a resize's scale."""
+
+    @property
+    def pads_nothing(self) -> bool:
+        return bool(self.options.Padding() == tflite.Padding.VALID)
 
 
 @dataclass(frozen=True, eq=False)

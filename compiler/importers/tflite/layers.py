@@ -42,7 +42,7 @@ def _strides(op: Operator) -> list[int]:
 
 def _pads(op: Operator, size: Sequence[int], reach: Sequence[int]) -> list[int]:
     """Top, left, bottom, right. `reach` is the dilated kernel's size. SAME puts an odd row or column at the end."""
-    if op.options.Padding() == tflite.Padding.VALID:
+    if op.pads_nothing:
         return [0] * 4
     totals = [
         max((length - 1) // stride * stride + extent - length, 0)
@@ -56,7 +56,7 @@ def convolution(translation: Translation, op: Operator) -> None:
     _, *size, channels = translation.shape(source)
     _, *kernel, depth = translation.shape(op.inputs[1])
     depthwise = op.kind == "DEPTHWISE_CONV_2D"
-    dilations = [op.options.DilationHFactor(), op.options.DilationWFactor()]
+    dilations = op.factors or (op.options.DilationHFactor(), op.options.DilationWFactor())
     reach = [(length - 1) * dilation + 1 for length, dilation in zip(kernel, dilations, strict=True)]
     if (depth % channels) if depthwise else (channels % depth):
         raise InputError(f"its filters have {depth} channels, which does not fit an input with {channels}")
@@ -117,7 +117,8 @@ def pool(translation: Translation, op: Operator) -> None:
 
 
 def resize(translation: Translation, op: Operator) -> None:
-    batch, _, _, channels = translation.shape(op.inputs[0])
+    batch, *size, channels = translation.shape(op.inputs[0])
+    size = np.multiply(size, op.factors).tolist() if op.factors else translation.integers(op.inputs[1])
     corners = bool(op.options and op.options.AlignCorners())
     centres = bool(op.options and op.options.HalfPixelCenters())
     output = translation.builder.node(
@@ -126,7 +127,7 @@ def resize(translation: Translation, op: Operator) -> None:
         translation.read(op, channels_first=True),
         "",
         "",
-        [batch, channels, *translation.integers(op.inputs[1])],
+        [batch, channels, *size],
         mode="linear" if op.kind == "RESIZE_BILINEAR" else "nearest",
         coordinate_transformation_mode="align_corners" if corners else "half_pixel" if centres else "asymmetric",
         nearest_mode="round_prefer_ceil" if corners or centres else "floor",

@@ -25,7 +25,11 @@ def reshape(translation: Translation, op: Operator) -> None:
         shape = translation.integers(op.inputs[1])
     else:
         shape = [op.options.NewShape(index) for index in range(op.options.NewShapeLength())]
-    translation.write(op, translation.builder.node("Reshape", op.name, translation.read(op), np.array(shape, np.int64)))
+    if tuple(shape) == translation.shape(op.inputs[0]):
+        translation.pass_on(op)
+    else:
+        value = translation.builder.node("Reshape", op.name, translation.read(op), np.array(shape, np.int64))
+        translation.write(op, value)
 
 
 def transpose(translation: Translation, op: Operator) -> None:
@@ -144,9 +148,21 @@ def tile(translation: Translation, op: Operator) -> None:
 
 def pad(translation: Translation, op: Operator) -> None:
     amounts = translation.integers(op.inputs[1])
+    if min(amounts) < 0:
+        # The crop that ends a dilated convolution.
+        cuts = {axis: slice(-amounts[2 * axis], amounts[2 * axis + 1] or None) for axis in range(len(amounts) // 2)}
+        first = translation.is_channels_first(op.inputs[0])
+        translation.write(op, _sliced(translation, op, 0, op.name, cuts, first), first)
+    elif any(amounts):
+        _grow(translation, op, amounts)
+    else:
+        translation.pass_on(op)
+
+
+def _grow(translation: Translation, op: Operator, amounts: Sequence[int]) -> None:
     # Channels first, a convolution that follows can take the padding over.
     first = len(amounts) == 8
-    operands = [translation.read(op, 0, first), _in_layout(amounts[::2], first) + _in_layout(amounts[1::2], first)]
+    operands = translation.read(op, 0, first), _in_layout(amounts[::2], first) + _in_layout(amounts[1::2], first)
     mode = "constant"
     if op.kind == "MIRROR_PAD":
         mode = "reflect" if op.options.Mode() == tflite.MirrorPadMode.REFLECT else "edge"

@@ -138,6 +138,11 @@ class Translation:
         if channels_first:
             self._made_channels_first.add(tensor)
 
+    def pass_on(self, op: Operator) -> None:
+        """For an operator that changes no value, in whichever layout its input is. The grid may change."""
+        first = self.is_channels_first(op.inputs[0])
+        self.write(op, self.read(op, channels_first=first), first)
+
     def activated(self, name: str, value: str, activation: str) -> str:
         if activation in CLAMPS:
             return self.builder.node("Clip", name, value, *CLAMPS[activation])

@@ -74,6 +74,45 @@ def test_arithmetic_on_shapes_is_folded(tmp_path):
     assert [node.op_type for node in imported.graph.node] == ["DequantizeLinear", "Reshape", "QuantizeLinear"]
 
 
+def op_types(model):
+    return [node.op_type for node in model.graph.node if not node.op_type.endswith(("Linear", "Transpose"))]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_convolution_between_space_and_batch_is_a_dilated_one(tmp_path, dtype):
+    model = TfliteModel(dtype)
+    block = model.integers(2, 3)
+    value = model.op("SPACE_TO_BATCH_ND", [model.input, block, model.integers([2, 3], [3, 3])])
+    valid = options("Conv2D", padding=1, strideH=1, strideW=1)
+    value = model.op("CONV_2D", [value, *model.parameters((5, 3, 3, 4))], valid)
+    model.op("BATCH_TO_SPACE_ND", [value, block, model.integers([0, 1], [0, 0])])
+    assert op_types(assert_matches_litert(model.save(tmp_path), 1e-4 if dtype == "float32" else 1)) == [
+        "Pad",
+        "Conv",
+        "Slice",
+    ]
+
+
+def test_so_is_a_one_dimensional_convolution(tmp_path):
+    model = TfliteModel("float32", (1, 12, 4))
+    block, nothing = model.integers([2]), model.integers([[0, 0]])
+    value = model.op("SPACE_TO_BATCH_ND", [model.input, block, nothing])
+    value = model.op("EXPAND_DIMS", [value, model.integers(-3)])
+    valid = options("Conv2D", padding=1, strideH=1, strideW=1)
+    value = model.op("CONV_2D", [value, *model.parameters((5, 1, 3, 4))], valid, [model.activation((2, 1, 4, 5))])
+    model.op("BATCH_TO_SPACE_ND", [model.op("RESHAPE", [value, model.integers(-1, 4, 5)]), block, nothing])
+    assert op_types(assert_matches_litert(model.save(tmp_path), 1e-4)) == ["Reshape", "Conv", "Reshape"]
+
+
+def test_keras_upsampling_becomes_resizes(tmp_path):
+    model = TfliteModel("int8")
+    value = model.input
+    for axis, repeats, shape in [(2, [1, 1, 2, 1, 1], [1, 14, 6, 4]), (3, [1, 1, 1, 3, 1], [1, 14, 18, 4])]:
+        value = model.op("TILE", [model.op("EXPAND_DIMS", [value, model.integers(axis)]), model.integers(repeats)])
+        value = model.op("RESHAPE", [value, model.integers(shape)])
+    assert op_types(assert_matches_litert(model.save(tmp_path), 0)) == ["Resize", "Resize"]
+
+
 def test_open_sizes_need_an_input_shape(tmp_path):
     model = two_convolutions()
     model.graph.tensors[model.input].shapeSignature = [-1, -1, -1, 4]

@@ -1,0 +1,93 @@
+"""Layers that TFLite's converter spells as several operators, which would run on the host if taken literally."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from amaranet.compiler.importers.tflite.flatbuffer import Operator, Tensor
+
+
+def _integers(values: ArrayLike) -> Tensor:
+    array = np.array(values, "<i4")
+    return Tensor("", array.shape, "INT32", array.reshape(-1).view(np.uint8), None, np.zeros(1, int), 0)
+
+
+def _constants(op: Operator) -> list[np.ndarray]:
+    """The operands after the first; none if any of them is computed."""
+    values = [tensor.values for tensor in op.inputs[1:]]
+    return [] if any(value is None for value in values) else [np.asarray(value) for value in values]
+
+
+class _Chains:
+    """Walks back from an operator through those that feed it and nothing else."""
+
+    def __init__(self, operators: Sequence[Operator], outputs: Sequence[Tensor]):
+        self._makers = {tensor: op for op in operators for tensor in op.outputs}
+        self._readers = Counter([*outputs, *(tensor for op in operators for tensor in op.inputs)])
+
+    def before(self, op: Operator | None, *kinds: str) -> Operator | None:
+        maker = self._makers.get(op.inputs[0]) if op and self._readers[op.inputs[0]] == 1 else None
+        return maker if maker and maker.kind in kinds else None
+
+
+def rejoin_idioms(operators: Sequence[Operator], outputs: Sequence[Tensor]) -> list[Operator]:
+    chains = _Chains(operators, outputs)
+    changed: dict[Operator, Operator] = {}
+    for op in operators:
+        if op.kind == "BATCH_TO_SPACE_ND":
+            changed |= _dilated_convolution(op, chains)
+        elif op.kind == "RESHAPE":
+            changed |= _repeated_rows_or_columns(op, chains)
+    return [changed.get(op, op) for op in operators]
+
+
+def _dilated_convolution(gather: Operator, chains: _Chains) -> dict[Operator, Operator]:
+    """Space to batch, a plain convolution, and batch to space: padding, a dilated convolution, and a crop.
+
+    A 1-D convolution gains an axis before it and loses that after.
+    """
+    squeeze = chains.before(gather, "RESHAPE", "SQUEEZE")
+    convolution = chains.before(squeeze or gather, "CONV_2D", "DEPTHWISE_CONV_2D")
+    expand = chains.before(convolution, "EXPAND_DIMS")
+    scatter = chains.before(expand or convolution, "SPACE_TO_BATCH_ND")
+    if not (convolution and scatter and _constants(scatter) and _constants(gather)) or bool(expand) != bool(squeeze):
+        return {}
+    (block, padding), (gathered_block, crops) = _constants(scatter), _constants(gather)
+    options, dilation = convolution.options, block.tolist()
+    if expand and _constants(expand):
+        dilation.insert(_constants(expand)[0].item() % 4 - 1, 1)
+    steps = {options.StrideH(), options.StrideW(), options.DilationHFactor(), options.DilationWFactor()}
+    if steps != {1} or not convolution.pads_nothing or len(dilation) != 2 or block.tolist() != gathered_block.tolist():
+        return {}
+
+    def padding_by(op: Operator, amounts: np.ndarray) -> Operator:
+        return replace(op, kind="PAD", inputs=(op.inputs[0], _integers(np.pad(amounts, [(1, 1), (0, 0)]))))
+
+    changed = {
+        scatter: padding_by(scatter, padding),
+        convolution: replace(convolution, factors=(dilation[0], dilation[1])),
+        gather: padding_by(gather, -crops),
+    }
+    if squeeze:
+        shape = _integers([1, -1, convolution.outputs[0].shape[-1]])
+        changed[squeeze] = replace(squeeze, kind="RESHAPE", inputs=(squeeze.inputs[0], shape))
+    return changed
+
+
+def _repeated_rows_or_columns(merge: Operator, chains: _Chains) -> dict[Operator, Operator]:
+    """A new axis, tiled, then merged with the one before it: Keras's UpSampling2D, for rows or for columns."""
+    tile = chains.before(merge, "TILE")
+    expand = chains.before(tile, "EXPAND_DIMS")
+    if not (tile and expand and _constants(tile) and _constants(expand)):
+        return {}
+    repeats, axis = _constants(tile)[0].tolist(), _constants(expand)[0].item() % 5
+    if len(repeats) != 5 or axis not in (2, 3) or np.prod(repeats) != repeats[axis]:
+        return {}
+    # The repeated map has the tiled one's values in the same order, so the reshape stays, whatever its target.
+    factors = (repeats[2], repeats[3])
+    return {
+        tile: replace(tile, kind="RESIZE_NEAREST_NEIGHBOR", inputs=expand.inputs[:1], options=None, factors=factors)
+    }
