@@ -2,6 +2,7 @@
 
 import math
 import tokenize
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,11 +15,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from amaranet.errors import InputError
+from amaranet.errors import AmaranetWarning, InputError
 from amaranet.firmware.segments import Blob
 from amaranet.vision.files import check_file, reading, shape_text
 
-_CORRUPTION = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+# zipfile raises RuntimeError for a password or an unknown compression.
+_CORRUPTION = (RuntimeError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,9 @@ def zynqnet_input(path: Path, blob: Blob) -> ArraySource:
             f"{path}: a .bin input is read as ZynqNet's indata.bin, one float32 picture, but it has {size:,} bytes and "
             f"the model's input is {shape_text(blob.shape)} {blob.dtype}; give any other tensor as .npy"
         )
+    # A raw dump in another order has the same length.
+    message = f"{path}: is read in ZynqNet's order (column, row, channel); give any other tensor as .npy"
+    warnings.warn(message, AmaranetWarning, stacklevel=1)
     values = np.fromfile(path, "<f4")
     if blob.shape[3] in (1, 3):
         _, rows, columns, channels = blob.shape

@@ -40,12 +40,12 @@ def check_file(path: Path, *, most_bytes: int | None = None) -> bytes:
     return head
 
 
-def read_text(path: Path, *, most_bytes: int) -> str:
+def read_text(path: Path, *, most_bytes: int, errors: str = "strict") -> str:
     """A UTF-8 file's text, whatever its line ends, with or without a byte-order mark."""
     check_file(path, most_bytes=most_bytes)
     try:
         with reading(path):
-            text = path.read_text(encoding="utf-8-sig")
+            text = path.read_text(encoding="utf-8-sig", errors=errors)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
     if "\0" in text:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from amaranet.errors import InputError
+from amaranet.errors import AmaranetWarning, InputError
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
 from amaranet.vision.inputs import read_frames
@@ -91,6 +91,17 @@ def test_a_truncated_array_file_is_refused(tmp_path, save):
             frames(path)
 
 
+def test_a_corrupt_archive_is_refused_or_unharmed(tmp_path):
+    np.savez_compressed(path := tmp_path / "bad.npz", x=BATCH)
+    whole = path.read_bytes()
+    for place in range(2, len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x61]) + whole[place + 1 :])
+        try:
+            np.testing.assert_array_equal(joined(frames(path)), BATCH)
+        except InputError as error:
+            assert "bad.npz" in str(error)
+
+
 def test_a_pickle_is_never_loaded(tmp_path):
     np.save(tmp_path / "objects.npy", np.array({"x": BATCH}))
     with pytest.raises(InputError, match=r"objects\.npy: holds object"):
@@ -148,7 +159,8 @@ def test_a_bad_image_in_a_folder_is_refused_before_any_frame_is_read(tmp_path):
 def test_zynqnets_input_is_stored_by_column_then_row(tmp_path):
     values = np.array([BATCH[0, channel, row, column] for column, row, channel in np.ndindex(5, 4, 3)], "<f4")
     values.tofile(path := tmp_path / "indata.bin")
-    np.testing.assert_array_equal(joined(frames(path)), BATCH[:1])
+    with pytest.warns(AmaranetWarning, match="ZynqNet's order"):
+        np.testing.assert_array_equal(joined(frames(path)), BATCH[:1])
     values[1:].tofile(path)
     with pytest.raises(InputError, match=r"indata\.bin: .*236 bytes"):
         frames(path)

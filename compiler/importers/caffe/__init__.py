@@ -38,7 +38,8 @@ def read_caffe(
     if weights and random_weights:
         raise InputError(f"{path}: give --weights or --random-weights, not both")
 
-    text = read_text(path, most_bytes=limits.MOST_TEXT_BYTES)
+    # Caffe reads bytes, so comments come in every encoding.
+    text = read_text(path, most_bytes=limits.MOST_TEXT_BYTES, errors="replace")
     positional = weights is not None and weights.suffix.lower() == ".bin"
     with blaming(path):
         network = parse_network(text)

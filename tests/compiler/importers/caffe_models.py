@@ -37,5 +37,5 @@ def caffemodel(blobs_by_layer, old=False):
 
 def save(folder, text, blobs_by_layer=None, old=False):
     (folder / "net.caffemodel").write_bytes(caffemodel({"unused": [np.ones(1)], **(blobs_by_layer or {})}, old))
-    (folder / "net.prototxt").write_text(text)
+    (folder / "net.prototxt").write_text(text, "utf-8")
     return folder / "net.prototxt"

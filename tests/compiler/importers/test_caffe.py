@@ -40,6 +40,12 @@ def test_dialects(tmp_path, text):
     assert_is_the_network(read_model(save(tmp_path, text, BLOBS)))
 
 
+def test_comments_may_be_in_any_encoding(tmp_path):
+    path = save(tmp_path, "", BLOBS)
+    path.write_text("# 卷积层\n" + INPUT + BODY, "gbk")
+    assert_is_the_network(read_model(path))
+
+
 def test_the_first_format(tmp_path):
     text = INPUT + BODY.replace("layer ", "layers ").replace('"Convolution"', "CONVOLUTION blobs_lr: 1")
     assert_is_the_network(read_model(save(tmp_path, text.replace('"ReLU"', "RELU"), BLOBS, old=True)))
