@@ -1,0 +1,195 @@
+"""The command set. A word is `Config.bus_bytes` bytes; addresses and steps count words unless they say otherwise."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+
+from amaranet.hw.fields import count, flag, nested, pack, signed, unpack, unsigned
+from amaranet.hw.rounding import Rounding
+
+
+class Queue(IntEnum):
+    """Each queue is a list of commands in memory, run in order by its own engine."""
+
+    IMAGE = 0
+    PARAMETERS = 1
+    COMPUTE = 2
+    STORE = 3
+
+
+class Opcode(Enum):
+    # 0 is illegal, so that cleared memory stops the sequencer.
+    LOAD_IMAGE = 1
+    LOAD_WEIGHTS = 2
+    LOAD_ZERO_POINTS = 3
+    LOAD_CONSTANTS = 4
+    LOAD_TABLE = 5
+    CONVOLVE = 6
+    DEPTHWISE = 7
+    MAX_POOL = 8
+    READ_GPOOL = 9
+    STORE = 10
+    # 14 and 15 are reserved for signalling and waiting between cores.
+
+
+OPCODES = {
+    Queue.IMAGE: (Opcode.LOAD_IMAGE,),
+    Queue.PARAMETERS: (Opcode.LOAD_WEIGHTS, Opcode.LOAD_ZERO_POINTS, Opcode.LOAD_CONSTANTS, Opcode.LOAD_TABLE),
+    Queue.COMPUTE: (Opcode.CONVOLVE, Opcode.DEPTHWISE, Opcode.MAX_POOL, Opcode.READ_GPOOL),
+    Queue.STORE: (Opcode.STORE,),
+}
+QUEUE_OF = {opcode: queue for queue, opcodes in OPCODES.items() for opcode in opcodes}
+
+INDEX_BITS = 24
+
+
+class Destination(Enum):
+    IMAGE_CACHE = 0
+    OUTPUT_CACHE = 1
+    GPOOL_CACHE = 2
+
+
+@dataclass(frozen=True)
+class Waits:
+    """A command starts once this many commands of each queue have completed."""
+
+    image: int = unsigned(INDEX_BITS, "completed commands of the image queue")
+    parameters: int = unsigned(INDEX_BITS, "of the parameters queue")
+    compute: int = unsigned(INDEX_BITS, "of the compute queue")
+    store: int = unsigned(INDEX_BITS, "of the store queue")
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """One loop of a transfer."""
+
+    times: int = count(16, "iterations")
+    memory_step: int = unsigned(30, "added to the memory address")
+    cache_step: int = unsigned(20, "added to the cache address")
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Moves runs of words between memory and a cache, in two nested loops."""
+
+    opcode: Opcode = unsigned(4, "what is moved, and which way", Opcode.LOAD_IMAGE)
+    waits: Waits = nested(Waits, "dependencies")
+    memory_address: int = unsigned(30, "the first run's address, from BASE")
+    cache_address: int = unsigned(20, "the first run's address in the cache")
+    words: int = count(20, "the length of a run")
+    inner: Repeat = nested(Repeat, "the inner loop")
+    outer: Repeat = nested(Repeat, "the outer loop")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A ring of rows in ImageCache. A row starts at `base` plus its offset, and offsets wrap at `ring`."""
+
+    base: int = unsigned(20, "the address of the tile's first column and channel at offset 0")
+    ring: int = unsigned(20, "the ring's length")
+    offset: int = unsigned(20, "the offset of the tile's first row")
+    row_step: int = unsigned(20, "added to the offset for each output row; less than `ring`")
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """An operand that has one pixel for each output pixel."""
+
+    rows: Rows = nested(Rows, "its rows")
+    column_step: int = unsigned(20, "added to the address for each output column")
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The outputs of a command. Groups are the outermost loop, then rows, columns and parts."""
+
+    groups: int = count(12, "groups of output channels that the array computes together")
+    rows: int = count(12, "output rows")
+    columns: int = count(16, "output columns")
+    parts: int = count(4, "words of output channels in a group; 1 unless convolving")
+
+
+@dataclass(frozen=True)
+class Scan:
+    """How the array reads the input. `x` counts bytes along a row; what lies outside the image reads as `padding`."""
+
+    rows: Rows = nested(Rows, "the input's rows; `base` is where `x` is 0")
+    kernel_rows: int = count(12, "steps down the kernel")
+    kernel_columns: int = count(12, "steps along a kernel row")
+    run: int = count(12, "steps of `input_lanes` bytes at each kernel position")
+    kernel_row_step: int = unsigned(20, "added to the offset for each step down the kernel")
+    group_step: int = unsigned(12, "added to `base` for each group")
+    y: int = signed(24, "the first window's top row")
+    y_step: int = unsigned(16, "added to `y` for each output row")
+    y_kernel_step: int = unsigned(16, "added to `y` for each step down the kernel")
+    height: int = unsigned(20, "rows from 0 up to this are inside the image")
+    x: int = signed(26, "the first window's left edge")
+    x_step: int = unsigned(24, "added to `x` for each output column")
+    x_kernel_step: int = unsigned(24, "added to `x` for each step along a kernel row")
+    width: int = unsigned(24, "bytes from 0 up to this are inside the image")
+    padding: int = signed(8, "the value outside the image")
+    window_rows: int = count(2, "depthwise and pooling: the rows read in a step, which must lie in different banks")
+    last_window_rows: int = count(2, "the same, in the last step down the kernel")
+    window_row_step: int = unsigned(20, "the offset from one of those rows to the next")
+    y_window_step: int = unsigned(16, "the same in `y`")
+    slide: bool = flag("depthwise and pooling: an output is the last three columns read, and weights are one row")
+    warm_up: int = unsigned(2, "sliding: extra columns of output at the start of a row, which are dropped")
+    weights_row: int = unsigned(12, "the first row of weights; each step takes the next, and rows wrap")
+
+
+@dataclass(frozen=True)
+class Post:
+    """What becomes of the sums."""
+
+    accumulate: bool = flag("add OutputCache's partial sums in place of the bias")
+    destination: Destination = unsigned(2, "where results go", Destination.IMAGE_CACHE)
+    constants_row: int = unsigned(12, "the first row of constants; each word of channels takes the next")
+    shared_constants: bool = flag("every word of channels takes the first row")
+    rounding: Rounding = unsigned(2, "requantisation's rule", Rounding.HALF_EVEN)
+    zero_point: int = signed(8, "added after requantisation")
+    low: int = signed(8, "the lowest value after that", -128)
+    high: int = signed(8, "the highest", 127)
+    lookup: bool = flag("pass the value through the slot's first table")
+    add: bool = flag("with `lookup`: add the residual, through the second table")
+    table_slot: int = unsigned(1, "which pair of tables")
+    ties_to_even: bool = flag("the sum's ties go to even, not away from zero")
+    table_zero_point: int = signed(8, "added after the tables")
+    table_low: int = signed(8, "the lowest value after that", -128)
+    table_high: int = signed(8, "the highest", 127)
+    gpool_row: int = unsigned(12, "the first row of GPoolCache; each word of channels takes the next")
+    gpool_restart: bool = flag("the tile's first pixel starts the running sums")
+    output: Pixels = nested(Pixels, "where results go in ImageCache")
+    residual: Pixels = nested(Pixels, "the second operand of `add`")
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Computes a tile from ImageCache, or from GPoolCache's sums."""
+
+    opcode: Opcode = unsigned(4, "the operation", Opcode.CONVOLVE)
+    waits: Waits = nested(Waits, "dependencies")
+    tile: Tile = nested(Tile, "the outputs")
+    scan: Scan = nested(Scan, "the input")
+    post: Post = nested(Post, "post-processing")
+
+
+Command = Transfer | Compute
+
+
+def command_kind(queue: Queue) -> type[Command]:
+    return Compute if queue == Queue.COMPUTE else Transfer
+
+
+def command_bytes(queue: Queue) -> int:
+    return 128 if queue == Queue.COMPUTE else 64
+
+
+def encode(command: Command) -> bytes:
+    return pack(command).to_bytes(command_bytes(QUEUE_OF[command.opcode]), "little")
+
+
+def decode(queue: Queue, encoded: bytes) -> Command:
+    """Raises ValueError for an illegal command."""
+    command: Command = unpack(command_kind(queue), int.from_bytes(encoded, "little"))  # type: ignore[arg-type]
+    if QUEUE_OF[command.opcode] != queue:
+        raise ValueError(f"{command.opcode.name} does not belong in the {queue.name.lower()} queue")
+    return command

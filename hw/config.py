@@ -1,0 +1,167 @@
+"""The shape of an accelerator: the presets, and the sizes that follow from a configuration."""
+
+from dataclasses import dataclass, field, fields
+
+from amaranet.errors import InputError
+
+KIB = 1024
+
+WINDOW = 3
+"""Depthwise layers and pooling read this many rows at once, and slide over this many columns."""
+CONSTANT_WORDS = 9
+"""A row of per-channel constants: four words of biases, four of multipliers and one of shifts."""
+CONSTANT_ROW_PITCH = 16
+TABLE_ENTRIES = 256
+TABLE_SLOTS = 2
+"""Each slot holds a pair of tables; the next layer's pair loads while this one's is in use."""
+TABLE_FRACTION_BITS = 8
+TABLE_VALUE_BITS = 23
+TABLE_TIE_BITS = 9
+SUM_QUEUE_DEPTH = 32
+BURST_WORDS = 16
+"""Zynq-7000's HP ports take no longer bursts."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """What the RTL is generated from. The defaults are the `default` preset."""
+
+    input_lanes: int = 16
+    output_lanes: int = 16
+    bus_bytes: int = 8
+    """The AXI data width. It is also the caches' word, and the number of post-processing lanes."""
+    image_cache_bytes: int = 256 * KIB
+    image_banks: int = 8
+    weights_cache_bytes: int = 128 * KIB
+    constant_channels: int = 4096
+    output_cache_bytes: int = 32 * KIB
+    gpool_channels: int = 512
+    pack_products: bool = field(default=True, compare=False)
+    """Two products in each multiplier, which needs a 25-bit operand: true for Xilinx, false for ECP5."""
+    clock_mhz: float = field(default=100.0, compare=False)
+    """Only for turning cycles into time."""
+    name: str = field(default="default", compare=False)
+
+    def __post_init__(self) -> None:
+        for rule, holds in self._rules():
+            if not holds:
+                raise InputError(rule)
+
+    def _rules(self) -> list[tuple[str, bool]]:
+        def power_of_two(name: str, low: int, high: int) -> tuple[str, bool]:
+            value = getattr(self, name)
+            return (
+                f"{name} is {value}, but must be a power of two from {low} to {high}",
+                low <= value <= high and value.bit_count() == 1,
+            )
+
+        word = max(self.bus_bytes, 1)
+        line = word * max(self.image_banks, 1)
+        return [
+            power_of_two("bus_bytes", 4, 16),
+            power_of_two("input_lanes", word, 64),
+            power_of_two("output_lanes", word, 64),
+            (
+                f"pack_products needs output_lanes of at least twice bus_bytes ({2 * word})",
+                not self.pack_products or self.output_lanes >= 2 * word,
+            ),
+            power_of_two("image_banks", 1 << (max(WINDOW, self.input_lanes // word + 1) - 1).bit_length(), 32),
+            (
+                f"image_cache_bytes is {self.image_cache_bytes}, but must be a multiple of {line} "
+                f"from {256 * word} to {word << 19}",
+                self.image_cache_bytes % line == 0 and 256 * word <= self.image_cache_bytes <= word << 19,
+            ),
+            power_of_two("weights_cache_bytes", 8 * self.macs_per_cycle, min(4096 * self.macs_per_cycle, word << 20)),
+            power_of_two("constant_channels", 4 * self.output_lanes, 4096 * word),
+            power_of_two("output_cache_bytes", 16 * self.output_lanes, 4 * word << 16),
+            power_of_two("gpool_channels", max(self.output_lanes, 2 * word), 4096 * word),
+            (f"clock_mhz is {self.clock_mhz}, but must be from 1 to 2000", 1 <= self.clock_mhz <= 2000),
+        ]
+
+    @property
+    def macs_per_cycle(self) -> int:
+        return self.input_lanes * self.output_lanes
+
+    @property
+    def parts(self) -> int:
+        """The words that one pixel's output lanes fill."""
+        return self.output_lanes // self.bus_bytes
+
+    @property
+    def read_ports(self) -> int:
+        """The words that the array reads at once: an unaligned run, or a window's rows."""
+        return max(WINDOW, self.input_lanes // self.bus_bytes + 1)
+
+    @property
+    def window_columns(self) -> int:
+        """A narrow array has lanes for one column alone, and cannot slide."""
+        return WINDOW if self.input_lanes >= WINDOW * WINDOW else 1
+
+    @property
+    def image_words(self) -> int:
+        return self.image_cache_bytes // self.bus_bytes
+
+    @property
+    def weight_rows(self) -> int:
+        return self.weights_cache_bytes // self.macs_per_cycle
+
+    @property
+    def weight_row_words(self) -> int:
+        return self.macs_per_cycle // self.bus_bytes
+
+    @property
+    def constant_rows(self) -> int:
+        return self.constant_channels // self.bus_bytes
+
+    @property
+    def output_rows(self) -> int:
+        return self.output_cache_bytes // (4 * self.bus_bytes)
+
+    @property
+    def gpool_rows(self) -> int:
+        return self.gpool_channels // self.bus_bytes
+
+    @property
+    def on_chip_bytes(self) -> int:
+        """The caches, tables and queue of sums. A weight takes nine bits."""
+        return (
+            self.image_cache_bytes
+            + self.weights_cache_bytes * 9 // 8
+            + self.constant_channels * CONSTANT_WORDS
+            + self.output_cache_bytes
+            + 4 * self.gpool_channels
+            + 4 * self.bus_bytes * 2 * TABLE_SLOTS * TABLE_ENTRIES
+            + 4 * self.output_lanes * SUM_QUEUE_DEPTH
+        )
+
+
+IDENTITY = tuple(each.name for each in fields(Config) if each.compare)
+"""The fields that a program depends on. Each has an ID register."""
+
+PRESETS = {
+    "small": Config(
+        name="small",
+        input_lanes=16,
+        output_lanes=4,
+        bus_bytes=4,
+        image_cache_bytes=64 * KIB,
+        weights_cache_bytes=64 * KIB,
+        constant_channels=2048,
+        output_cache_bytes=8 * KIB,
+        gpool_channels=128,
+        pack_products=False,
+        clock_mhz=80.0,
+    ),
+    "default": Config(),
+    "large": Config(
+        name="large",
+        input_lanes=32,
+        output_lanes=32,
+        bus_bytes=16,
+        image_cache_bytes=512 * KIB,
+        weights_cache_bytes=512 * KIB,
+        constant_channels=2048,
+        output_cache_bytes=64 * KIB,
+        gpool_channels=1024,
+    ),
+}

@@ -1,0 +1,37 @@
+"""How the memory behind the AXI master behaves, for the simulation and the cost model."""
+
+from dataclasses import dataclass
+
+from amaranet.errors import InputError
+
+
+@dataclass(frozen=True)
+class MemoryTiming:
+    """The defaults are the standard memory, which is behind every quoted figure."""
+
+    latency: int = 32
+    """Cycles from a request to its first beat, and from a last beat to its write response."""
+    in_flight: int = 8
+    """Requests, each way."""
+    bandwidth: float = 1.0
+    """Beats a cycle, each way."""
+    stalls: float = 0.0
+    """The chance that a channel pauses in a cycle. With any, latencies vary too, up to double."""
+    seed: int = 0
+    waits_for_both: bool = False
+    """Takes a write's address only while its data is on offer, as AXI lets a slave do."""
+
+    def __post_init__(self) -> None:
+        limits = {
+            "latency": (1, 100_000),
+            "in_flight": (1, 256),
+            "bandwidth": (0.01, 1),
+            "stalls": (0, 0.99),
+            "seed": (0, 2**32 - 1),
+        }
+        for name, (low, high) in limits.items():
+            if not low <= getattr(self, name) <= high:
+                raise InputError(f"the memory's {name} is {getattr(self, name)}, but must be from {low} to {high}")
+
+
+STANDARD_MEMORY = MemoryTiming()

@@ -1,0 +1,110 @@
+"""The payloads and ports that blocks share."""
+
+from dataclasses import is_dataclass
+from enum import Enum
+from functools import cache
+
+from amaranth import Shape, signed, unsigned
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from amaranet.hw.commands import Opcode, Queue
+from amaranet.hw.config import BURST_WORDS, Config
+from amaranet.hw.fields import members
+from amaranet.hw.registers import Cause
+
+MEMORY_ADDRESS_BITS = 30
+CACHE_ADDRESS_BITS = 20
+
+
+@cache
+def layout_of(kind: type) -> data.StructLayout:
+    """The layout of a command or register. A count holds its value less one."""
+    shapes = {}
+    for member in members(kind):
+        if is_dataclass(member.kind):
+            shapes[member.name] = layout_of(member.kind)
+        elif issubclass(member.kind, Enum):
+            assert Shape.cast(member.kind).width == member.bits.width
+            shapes[member.name] = member.kind
+        else:
+            shapes[member.name] = (signed if member.bits.lowest < 0 else unsigned)(member.bits.width)
+    return data.StructLayout(shapes)
+
+
+def word_shape(config: Config) -> Shape:
+    return unsigned(8 * config.bus_bytes)
+
+
+def image_address(config: Config) -> Shape:
+    return Shape.cast(range(config.image_words))
+
+
+class Target(Enum):
+    """Where words read from memory go."""
+
+    COMMAND = 0
+    IMAGE = Opcode.LOAD_IMAGE.value
+    WEIGHTS = Opcode.LOAD_WEIGHTS.value
+    ZERO_POINTS = Opcode.LOAD_ZERO_POINTS.value
+    CONSTANTS = Opcode.LOAD_CONSTANTS.value
+    TABLE = Opcode.LOAD_TABLE.value
+
+
+Burst = data.StructLayout(
+    {
+        "memory_address": MEMORY_ADDRESS_BITS,
+        "length": range(BURST_WORDS),  # less one, as in AXI
+        "cache_address": CACHE_ADDRESS_BITS,
+        "target": Target,
+        "queue": Queue,
+        "last": 1,  # of its command
+    }
+)
+
+FaultReport = data.StructLayout({"cause": Cause, "queue": Queue, "fetching": 1})
+
+Marks = data.StructLayout({"first": 1, "result": 1})
+"""A step's place in its sum: whether it starts one, and whether it ends one that is wanted."""
+
+
+def write_port(address: Shape | int, word: Shape) -> wiring.Signature:
+    """A write that is never refused."""
+    return wiring.Signature({"valid": Out(1), "address": Out(address), "data": Out(word)})
+
+
+def patient_write_port(config: Config) -> wiring.Signature:
+    """A write to ImageCache that waits for its bank."""
+    return wiring.Signature({**write_port(image_address(config), word_shape(config)).members, "ready": In(1)})
+
+
+def patient_read_port(config: Config) -> wiring.Signature:
+    """A read of ImageCache that waits for its bank. The word comes `ImageBanks.PATIENT_LATENCY` cycles after."""
+    return wiring.Signature({"address": Out(stream.Signature(image_address(config))), "data": In(word_shape(config))})
+
+
+def fetch_port(config: Config) -> wiring.Signature:
+    """One step's read of ImageCache, which never waits: the enabled ports must name different banks."""
+    return wiring.Signature(
+        {
+            "addresses": Out(image_address(config)).array(config.read_ports),
+            "enables": Out(config.read_ports),
+            # A run starts this many bytes into the first word.
+            "skip": Out(range(config.bus_bytes)),
+            # The run's lanes that lie inside the image. A window's rows that do are those enabled.
+            "inside": Out(config.input_lanes),
+            "padding": Out(8),
+        }
+    )
+
+
+def delivery_port(config: Config) -> wiring.Signature:
+    """A word read from memory. `targets` is one-hot by Target, or zero; only ImageCache can make it wait."""
+    return wiring.Signature(
+        {
+            "targets": Out(len(Target)),
+            "address": Out(CACHE_ADDRESS_BITS),
+            "data": Out(word_shape(config)),
+            "image_ready": In(1),
+        }
+    )

@@ -1,0 +1,68 @@
+"""Nested loops that take one step a cycle."""
+
+from collections.abc import Mapping, Sequence
+
+from amaranth import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.hdl import ValueLike
+
+
+class LoopNest:
+    """Counters for nested loops, innermost first, added to the module `m`.
+
+    `start` takes the `limits` (iterations less one) and wins over `advance`. `last` says which loops are in their last
+    iteration. `moved` is one-hot: the loop that stepped to reach this position or, in its top bit, none yet.
+    """
+
+    def __init__(self, m: Module, limits: Mapping[str, Value], start: Value, advance: Value) -> None:
+        self.last = {name: Signal(name=f"last_{name}", reset_less=True) for name in limits}
+        self._names = list(limits)
+        self._m, self._advance = m, advance
+        self.moved = Signal(len(limits) + 1, reset_less=True)
+        flags = list(self.last.values())
+        self.final = Cat(flags).all()
+
+        for level, (name, limit) in enumerate(limits.items()):
+            held = Signal(len(limit), name=f"{name}_limit", reset_less=True)
+            single = Signal(name=f"single_{name}", reset_less=True)
+            remaining = Signal(len(limit), name=f"{name}_remaining", reset_less=True)
+            last = flags[level]
+            with m.If(start):
+                m.d.sync += [held.eq(limit), remaining.eq(limit), single.eq(limit == 0), last.eq(limit == 0)]
+            with m.Elif(Cat(advance, *flags[:level]).all()):
+                m.d.sync += [remaining.eq(Mux(last, held, remaining - 1)), last.eq(Mux(last, single, remaining == 1))]
+
+        with m.If(start):
+            m.d.sync += self.moved.eq(1 << len(limits))
+        with m.Elif(advance):
+            m.d.sync += self.moved.eq(Cat(Cat(~last, *flags[:level]).all() for level, last in enumerate(flags)))
+
+    def moved_outside(self, name: str) -> Value:
+        """Whether a loop outside this one stepped, so that it is in its first iteration and so is all within."""
+        return self.moved[self._names.index(name) + 1 :].any()
+
+    def walk(
+        self, name: str, shape: Shape, first: ValueLike, steps: Mapping[str, ValueLike], ring: Value | None = None
+    ) -> Signal:
+        """`first` plus each named loop's index times its step, modulo `ring`, the cycle after `advance`."""
+        m = self._m
+        levels = [level for level, loop in enumerate(self._names) if loop in steps]
+        starts = [Signal(shape, name=f"{name}_at_{self._names[level]}", reset_less=True) for level in levels]
+        outers: Sequence[ValueLike] = [*starts[1:], first]
+        with m.If(self._advance):
+            for index, (level, end) in enumerate(zip(levels, [*levels[1:], len(self.moved)], strict=True)):
+                stepped = ring_add(starts[index], Value.cast(steps[self._names[level]])[: shape.width], ring)
+                with m.If(self.moved[level]):
+                    m.d.sync += [start.eq(stepped) for start in starts[: index + 1]]
+                if end > level + 1:
+                    with m.If(self.moved[level + 1 : end].any()):
+                        m.d.sync += [start.eq(outers[index]) for start in starts[: index + 1]]
+        return starts[0]
+
+
+def ring_add(offset: Value, step: Value, ring: Value | None) -> Value:
+    """`(offset + step) % ring`, where both are less than `ring`."""
+    total = offset + step
+    if ring is None:
+        return total
+    wrapped = total - ring[: len(offset) + 1]
+    return Mux(wrapped[-1], total, wrapped)[: len(offset)]
