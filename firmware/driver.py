@@ -1,0 +1,151 @@
+"""The driver. It is the same for a simulator and for a board."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amaranet.errors import HardwareError, InputError
+from amaranet.firmware.program import AcceleratorSegment, Binding, Program
+from amaranet.firmware.runtime import Blobs, Tensors, run_frames
+from amaranet.hw.commands import Queue
+from amaranet.hw.config import IDENTITY
+from amaranet.hw.fields import pack, unpack
+from amaranet.hw.registers import COMMAND_SET_VERSION, MAGIC, REGISTERS, Activity, Cause, Control, Fault, Status
+
+_CAUSES = {
+    Cause.BUS_ERROR: "the memory answered with an error",
+    Cause.OUTSIDE_WINDOW: "an access lies outside the program's memory",
+    Cause.ILLEGAL_COMMAND: "a command is illegal",
+    Cause.WATCHDOG: "the accelerator hung, and its watchdog stopped it",
+}
+_STOPPING_CYCLES = 100_000
+
+
+class Device(Protocol):
+    """Registers, one block of memory, and an interrupt. Memory offsets count from the start of the block."""
+
+    def read_register(self, offset: int) -> int: ...
+
+    def write_register(self, offset: int, value: int) -> None: ...
+
+    def allocate(self, size: int) -> int:
+        """Takes contiguous memory, aligned to `WINDOW_ALIGNMENT`, and returns its address on the accelerator's bus."""
+
+    def write_memory(self, offset: int, content: bytes) -> None:
+        """The accelerator sees it on return, so this is where a cache is flushed."""
+
+    def read_memory(self, offset: int, size: int) -> bytes: ...
+
+    def wait_for_interrupt(self, cycles: int) -> bool:
+        """Waits for at most this many of the accelerator's cycles."""
+
+
+@dataclass(frozen=True)
+class Counters:
+    cycles: int
+    read_bytes: int
+    write_bytes: int
+    activities: tuple[int, ...]
+    """Cycles by Activity."""
+
+
+class Driver:
+    """Checks that the device suits the program, and loads it.
+
+    A run is given up after `patience` cycles for each step that its segment has to take.
+    """
+
+    def __init__(self, device: Device, program: Program, patience: float = 64) -> None:
+        self._device, self._program, self._patience = device, program, patience
+        self._check_identity()
+        self._write("BASE", device.allocate(program.memory_bytes))
+        self._write("SIZE", program.memory_bytes)
+        self._write("INTERRUPT_ENABLE", 1)
+        device.write_memory(program.image_offset, program.image)
+
+    def run(self, inputs: Blobs) -> dict[str, np.ndarray]:
+        """One frame, from the model's inputs to its outputs."""
+        return run_frames(self._program, [inputs], lambda index, frames: self.run_segment(index, frames)[0])[0]
+
+    def run_segment(self, index: int, frames: Sequence[Tensors]) -> tuple[list[Tensors], Counters]:
+        """Up to a batch of frames through one accelerator segment."""
+        segment = self._program.segments[index]
+        assert isinstance(segment, AcceleratorSegment) and len(frames) <= self._program.batch
+        for frame, tensors in enumerate(frames):
+            for binding in segment.inputs:
+                self._write_tensor(binding, frame, tensors[binding.port.tensor.name])
+        for queue, commands in zip(Queue, segment.queues, strict=True):
+            self._write(f"{queue.name}_ADDRESS", commands.offset)
+            self._write(f"{queue.name}_LENGTH", len(commands.layers))
+        self._write("CONTROL", pack(Control(start=True)))
+        self._await_end(segment)
+        outputs: list[Tensors] = [
+            {binding.port.tensor.name: self._read_tensor(binding, frame) for binding in segment.outputs}
+            for frame in range(len(frames))
+        ]
+        activities = tuple(self._read(f"{activity.name}_CYCLES") for activity in Activity)
+        return outputs, Counters(self._read("CYCLES"), self._read("READ_BYTES"), self._read("WRITE_BYTES"), activities)
+
+    def _check_identity(self) -> None:
+        if (found := self._read("ID")) != MAGIC:
+            raise HardwareError(f"the device is no Amaranet accelerator: its ID register reads 0x{found:08X}")
+        wanted = {"version": COMMAND_SET_VERSION} | {name: getattr(self._program.config, name) for name in IDENTITY}
+        differences = [
+            f"{name} is {actual}, not {value}"
+            for name, value in wanted.items()
+            if (actual := self._read(name.upper())) != value
+        ]
+        if differences:
+            raise InputError(f"{self._program.name} was compiled for other hardware: here {'; '.join(differences)}")
+
+    def _await_end(self, segment: AcceleratorSegment) -> None:
+        limit = int(self._patience * (segment.steps + 1000))
+        if not self._device.wait_for_interrupt(limit):
+            executing = self._describe_progress(segment)
+            self._write("CONTROL", pack(Control(stop=True)))
+            self._device.wait_for_interrupt(_STOPPING_CYCLES)
+            self._write("CONTROL", pack(Control(acknowledge=True)))
+            raise HardwareError(f"the run had not ended after {limit:,} cycles, and was stopped at {executing}")
+        self._write("CONTROL", pack(Control(acknowledge=True)))
+        if not unpack(Status, self._read("STATUS")).done:
+            fault = unpack(Fault, self._read("FAULT"))
+            command = self._describe(segment, fault.queue, self._read("FAULT_COMMAND"))
+            raise HardwareError(f"{_CAUSES.get(fault.cause, 'the run was stopped')}, at {command}")
+
+    def _describe_progress(self, segment: AcceleratorSegment) -> str:
+        completed = {queue: self._read(f"{queue.name}_COMPLETED") for queue in Queue}
+        unfinished = [queue for queue in Queue if completed[queue] < len(segment.queues[queue].layers)]
+        return "; ".join(self._describe(segment, queue, completed[queue]) for queue in unfinished) or "its end"
+
+    def _describe(self, segment: AcceleratorSegment, queue: Queue, index: int) -> str:
+        place, layers = f"command {index} of the {queue.name.lower()} queue", segment.queues[queue].layers
+        if index >= len(layers):
+            return place
+        opcode = "a command"
+        with suppress(ValueError):
+            opcode = self._program.command(segment, queue, index).opcode.name
+        return f"{place} ({opcode} for layer {segment.layers[layers[index]].name!r})"
+
+    def _write_tensor(self, binding: Binding, frame: int, values: NDArray[np.int8]) -> None:
+        rows = np.zeros(binding.frame_bytes, np.int8)
+        _pixels(binding, rows)[...] = values
+        self._device.write_memory(binding.offset + frame * binding.frame_bytes, rows.tobytes())
+
+    def _read_tensor(self, binding: Binding, frame: int) -> NDArray[np.int8]:
+        content = self._device.read_memory(binding.offset + frame * binding.frame_bytes, binding.frame_bytes)
+        return _pixels(binding, np.frombuffer(content, np.int8)).copy()
+
+    def _read(self, name: str) -> int:
+        return self._device.read_register(REGISTERS[name].offset)
+
+    def _write(self, name: str, value: int) -> None:
+        self._device.write_register(REGISTERS[name].offset, value)
+
+
+def _pixels(binding: Binding, rows: NDArray[np.int8]) -> NDArray[np.int8]:
+    strides = (binding.row_bytes, binding.pixel_bytes, 1)
+    return np.ndarray(binding.port.tensor.shape, np.int8, rows, binding.channel, strides)
