@@ -1,0 +1,118 @@
+"""Keeps weights, constants and tables in their caches, and loads each only if it is not still there."""
+
+from collections.abc import Hashable
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amaranet.compiler.emit.stream import CommandStream, Extent, Space
+from amaranet.compiler.lower.passes import round_up
+from amaranet.hw.commands import Opcode, Repeat, Transfer
+from amaranet.hw.config import BURST_WORDS, CONSTANT_ROW_PITCH, CONSTANT_WORDS, TABLE_ENTRIES, TABLE_SLOTS, Config
+
+
+class Pool:
+    """The parameters' place in memory, from word `start`. Equal ones are stored once."""
+
+    def __init__(self, start: int, word: int) -> None:
+        self._word = word
+        self._addresses: dict[bytes, int] = {}
+        self.end = start
+
+    def address(self, content: bytes) -> int:
+        if content not in self._addresses:
+            self._addresses[content] = self.end
+            self.end += round_up(len(content) // self._word, BURST_WORDS)
+        return self._addresses[content]
+
+    def content(self) -> bytes:
+        alignment = BURST_WORDS * self._word
+        return b"".join(content.ljust(round_up(len(content), alignment), b"\0") for content in self._addresses)
+
+
+class _Ring:
+    """Rows are given out in turn, so the oldest are the first to be overwritten."""
+
+    def __init__(self, space: Space, rows: int) -> None:
+        self._space, self._rows = space, rows
+        self._starts: dict[Hashable, int] = {}
+        self._head = 0
+
+    def claim(self, key: Hashable, rows: int) -> tuple[int, list[Extent], bool]:
+        """The first row for `key`, its extents, and whether it has yet to be loaded."""
+        assert rows <= self._rows
+        absent = self._starts.get(key, -self._rows - 1) < self._head - self._rows
+        if absent:
+            self._starts[key] = self._head
+            self._head += rows
+        first = self._starts[key] % self._rows
+        pieces = ((first, min(rows, self._rows - first)), (0, first + rows - self._rows))
+        return first, [Extent(self._space, start, count) for start, count in pieces if count > 0], absent
+
+
+class Parameters:
+    """Each method gives the row or slot for a compute command to use, and the extents that it then reads."""
+
+    def __init__(self, stream: CommandStream, pool: Pool, config: Config) -> None:
+        self._stream, self._pool, self._config = stream, pool, config
+        self._weights = _Ring(Space.WEIGHTS, config.weight_rows)
+        self._constants = _Ring(Space.CONSTANTS, config.constant_rows)
+        self._tables = _Ring(Space.TABLES, TABLE_SLOTS)
+        self._zero_points = bytes(config.output_lanes)
+
+    def weights(
+        self, key: Hashable, rows: NDArray[np.int8], zero_points: NDArray[np.int8]
+    ) -> tuple[int, list[Extent], bool]:
+        """Also says whether they had to be loaded."""
+        _, steps, words, _ = rows.shape
+        first, extents, absent = self._weights.claim(key, len(rows) * steps)
+        if absent:
+            for offsets, indices in groupby(range(len(rows)), key=lambda group: zero_points[group].tobytes()):
+                groups = list(indices)
+                address = self._pool.address(rows[groups[0] : groups[-1] + 1].tobytes())
+                self._set_zero_points(offsets)
+                self._load_weights(address, first + groups[0] * steps, 0, words, len(groups) * steps, [], extents)
+        return first, extents, absent
+
+    def gate(self, first: int, extents: list[Extent], lane: int, address: int, rows: int, zero_point: int) -> None:
+        """Overwrites one lane of some rows of weights with a vector that the accelerator has computed."""
+        self._set_zero_points(np.full(self._config.bus_bytes, zero_point, np.int8).tobytes())
+        self._load_weights(address, first, lane, 1, rows, [Extent(Space.MEMORY, address, rows)], extents)
+
+    def constants(self, content: bytes, rows: int) -> tuple[int, list[Extent]]:
+        first, extents, absent = self._constants.claim(content, rows)
+        if absent:
+            load = Transfer(
+                Opcode.LOAD_CONSTANTS,
+                memory_address=self._pool.address(content),
+                cache_address=first * CONSTANT_ROW_PITCH,
+                words=CONSTANT_WORDS,
+                inner=Repeat(rows, CONSTANT_WORDS, CONSTANT_ROW_PITCH),
+            )
+            self._stream.add(load, writes=extents)
+        return first, extents
+
+    def tables(self, content: bytes) -> tuple[int, list[Extent]]:
+        slot, extents, absent = self._tables.claim(content, 1)
+        if absent:
+            self._load_run(Opcode.LOAD_TABLE, content, 2 * slot * TABLE_ENTRIES, extents)
+        return slot, extents
+
+    def _set_zero_points(self, offsets: bytes) -> None:
+        if not self._zero_points.startswith(offsets):
+            self._zero_points = offsets
+            self._load_run(Opcode.LOAD_ZERO_POINTS, offsets, 0, [])
+
+    def _load_run(self, opcode: Opcode, content: bytes, target: int, extents: list[Extent]) -> None:
+        address, words = self._pool.address(content), len(content) // self._config.bus_bytes
+        self._stream.add(Transfer(opcode, memory_address=address, cache_address=target, words=words), writes=extents)
+
+    def _load_weights(
+        self, address: int, row: int, column: int, words: int, rows: int, reads: list[Extent], writes: list[Extent]
+    ) -> None:
+        pitch = self._config.weight_row_words
+        run, repeat = (words * rows, Repeat()) if words == pitch else (words, Repeat(rows, words, pitch))
+        target = row % self._config.weight_rows * pitch + column
+        load = Transfer(Opcode.LOAD_WEIGHTS, memory_address=address, cache_address=target, words=run, inner=repeat)
+        self._stream.add(load, reads, writes)

@@ -1,0 +1,82 @@
+"""The four queues, filled in program order. Each command's waits follow from what it reads and writes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amaranet.errors import InputError
+from amaranet.hw.commands import INDEX_BITS, QUEUE_OF, Command, Queue, Waits
+
+
+class Space(Enum):
+    MEMORY = auto()
+    IMAGE = auto()
+    WEIGHTS = auto()
+    CONSTANTS = auto()
+    TABLES = auto()
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Runs of `length` units in a space, repeated by each (times, step), innermost first."""
+
+    space: Space
+    start: int
+    length: int
+    repeats: tuple[tuple[int, int], ...] = ()
+
+
+class CommandStream:
+    """A command waits only for commands that came before it, so the queues cannot deadlock."""
+
+    def __init__(self, sizes: dict[Space, int]) -> None:
+        self.commands: list[list[Command]] = [[] for _ in Queue]
+        self.owners: list[list[int]] = [[] for _ in Queue]
+        self.owner = 0
+        """The layer that commands are being added for."""
+        self._sizes = sizes
+        # For each unit, how many of a queue's commands must complete to cover its last write, or its last read.
+        self._writes: dict[Space, dict[Queue, NDArray[np.int32]]] = {space: {} for space in Space}
+        self._reads: dict[Space, dict[Queue, NDArray[np.int32]]] = {space: {} for space in Space}
+
+    def add(
+        self,
+        command: Command,
+        reads: Sequence[Extent] = (),
+        writes: Sequence[Extent] = (),
+        early: Sequence[Extent] = (),
+    ) -> None:
+        """A queue's own order protects all but the `early` reads, which begin before the last command's writes end."""
+        queue = QUEUE_OF[command.opcode]
+        waits = [0] * len(Queue)
+        self._wait(waits, self._writes, [*reads, *writes], queue)
+        self._wait(waits, self._reads, writes, queue)
+        self._wait(waits, self._writes, early, None)
+
+        self.commands[queue].append(replace(command, waits=Waits(*waits)))
+        self.owners[queue].append(self.owner)
+        count = len(self.commands[queue])
+        if count >> INDEX_BITS:
+            raise InputError(f"the model needs more than {count - 1:,} commands in one queue; use larger caches")
+        for records, extents in ((self._reads, [*reads, *early]), (self._writes, writes)):
+            for extent in extents:
+                if queue not in records[extent.space]:
+                    records[extent.space][queue] = np.zeros(self._sizes[extent.space], np.int32)
+                _units(records[extent.space][queue], extent)[...] = count
+
+    @staticmethod
+    def _wait(waits: list[int], records: dict, extents: Iterable[Extent], ignored: Queue | None) -> None:
+        for extent in extents:
+            for queue, counts in records[extent.space].items():
+                if queue != ignored:
+                    waits[queue] = max(waits[queue], int(_units(counts, extent).max()))
+
+
+def _units(counts: NDArray[np.int32], extent: Extent) -> NDArray[np.int32]:
+    """NumPy refuses an extent that does not lie within the space."""
+    times, steps = zip(*reversed(((extent.length, 1), *extent.repeats)), strict=True)
+    size = counts.itemsize
+    return np.ndarray(times, counts.dtype, counts, extent.start * size, [step * size for step in steps])

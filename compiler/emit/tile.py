@@ -1,0 +1,201 @@
+"""The compute commands for a tile of a pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from amaranet.compiler.emit import packing
+from amaranet.compiler.emit.parameters import Parameters
+from amaranet.compiler.emit.rings import Box, Mover, Ring
+from amaranet.compiler.emit.stream import CommandStream, Extent
+from amaranet.compiler.graph import Requantisation
+from amaranet.compiler.lower.passes import Pass, View, ceil_div
+from amaranet.compiler.schedule.geometry import Blocking, Reduction, Steps, group_channels, input_span, split
+from amaranet.hw.commands import Compute, Destination, Opcode, Post, Scan, Tile
+from amaranet.hw.config import Config
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some of a pass's outputs, counted from its own first row, column and channel."""
+
+    each: Pass
+    rows: range
+    columns: range
+    channels: range
+
+    def box(self, view: View) -> Box:
+        """Where they lie in the output or the residual."""
+        each = self.each
+        rows, columns = (
+            each.rows[self.rows.start : self.rows.stop],
+            each.columns[self.columns.start : self.columns.stop],
+        )
+        return Box(rows, columns, view.part(self.channels).channels)
+
+    @property
+    def output_box(self) -> Box:
+        box = self.box(self.each.output)
+        return replace(box, rows=range(1), columns=range(1)) if self.each.pool else box
+
+    def source_box(self, part: Reduction) -> Box:
+        window, source = self.each.window, self.each.source
+        return Box(
+            input_span(window, 0, self.rows, part.rows, source.buffer.height),
+            input_span(window, 1, self.columns, part.columns, source.buffer.width),
+            source.part(self.channels if self.each.channelwise else part.channels).channels,
+        )
+
+
+@dataclass(frozen=True)
+class Operands:
+    """`source` gives a ring that holds the tile's input for a part of its sums."""
+
+    source: Callable[[Reduction], Ring]
+    residual: Ring | None
+    output: Ring
+    frame: int
+
+
+class TileEmitter:
+    def __init__(self, stream: CommandStream, parameters: Parameters, mover: Mover, config: Config) -> None:
+        self._stream, self._parameters, self._mover, self._config = stream, parameters, mover, config
+        self._packed: dict[tuple, Any] = {}
+
+    def emit(self, tile: Piece, blocking: Blocking, operands: Operands) -> None:
+        """A pooled tile's channels share GPoolCache with the other tiles of the map, if there are any."""
+        each, config = tile.each, self._config
+        lanes = group_channels(each, config)
+        whole_map = (len(tile.rows), len(tile.columns)) == (len(each.rows), len(each.columns))
+        ends_map = (tile.rows.stop, tile.columns.stop) == (len(each.rows), len(each.columns))
+        # A last group with fewer words of channels needs a command of its own.
+        full = min(
+            len(tile.channels), ceil_div(len(tile.channels), config.bus_bytes) * config.bus_bytes // lanes * lanes
+        )
+        for channels in split(tile.channels[:full], blocking.groups * lanes) + split(tile.channels[full:], lanes):
+            gpool_row = 0 if whole_map else (channels.start - tile.channels.start) // config.bus_bytes
+            for rows, columns in product(split(tile.rows, blocking.rows), split(tile.columns, blocking.columns)):
+                self._sum(Piece(each, rows, columns, channels), blocking, operands, gpool_row)
+            if each.pool and ends_map:
+                self._read_gpool(replace(tile, channels=channels), each.pool, operands.output, gpool_row)
+
+    def _sum(self, piece: Piece, blocking: Blocking, operands: Operands, gpool_row: int) -> None:
+        each, config = piece.each, self._config
+        lanes = group_channels(each, config)
+        parts = min(lanes // config.bus_bytes, ceil_div(len(piece.channels), config.bus_bytes))
+        tile = Tile(ceil_div(len(piece.channels), lanes), len(piece.rows), len(piece.columns), parts)
+        done, total = 0, len(blocking.steps)
+        for fetched, commands in blocking.reductions:
+            source = operands.source(fetched)
+            for part, steps in commands:
+                post, reads = self._requantise(piece, each.requantisation)
+                weights_row = self._weights(piece, part, steps, blocking, operands.frame, reads)
+                post, writes = replace(post, accumulate=done > 0), []
+                done += 1
+                if done < total:
+                    post = replace(post, destination=Destination.OUTPUT_CACHE)
+                else:
+                    post, writes = self._finish(piece, post, operands, gpool_row, reads)
+                scan = _scan(piece, part, steps, source, blocking.window_rows, weights_row)
+                early = source.extents(piece.source_box(part))
+                self._stream.add(Compute(each.opcode, tile=tile, scan=scan, post=post), reads, writes, early)
+
+    def _once(self, key: tuple, pack: Callable[[], Any]) -> Any:
+        if key not in self._packed:
+            self._packed[key] = pack()
+        return self._packed[key]
+
+    def _weights(
+        self, piece: Piece, part: Reduction, steps: Steps, blocking: Blocking, frame: int, reads: list[Extent]
+    ) -> int:
+        each, key = piece.each, (piece.each, piece.channels, part)
+        if each.weights is None:
+            return 0
+        layout = (steps, blocking.pixel_bytes, blocking.window_rows, self._config)
+        packed = self._once(key, lambda: packing.pack_weights(each, piece.channels, part, *layout))
+        first, extents, loaded = self._parameters.weights((*key, frame) if each.gate else key, *packed)
+        if each.gate and loaded:
+            gate = each.gate
+            for lane, (view, zero_point) in enumerate(
+                ((gate.vector, gate.zero_point), (gate.complement, ~gate.zero_point))
+            ):
+                address = self._mover.address(view.buffer, frame, 0, 0, view.channels[piece.channels.start])
+                self._parameters.gate(first, extents, lane, address, len(packed[0]), zero_point)
+        reads += extents
+        return first
+
+    def _requantise(self, piece: Piece, rule: Requantisation) -> tuple[Post, list[Extent]]:
+        arguments = (rule, piece.each.channels, piece.channels, self._config.bus_bytes)
+        content, rows = self._once(arguments, lambda: packing.pack_constants(*arguments))
+        row, extents = self._parameters.constants(content, rows)
+        limits = {"zero_point": int(rule.zero_point), "low": int(rule.low), "high": int(rule.high)}
+        return Post(constants_row=row, shared_constants=rows == 1, rounding=rule.rounding, **limits), extents
+
+    def _finish(
+        self, piece: Piece, post: Post, operands: Operands, gpool_row: int, reads: list[Extent]
+    ) -> tuple[Post, list[Extent]]:
+        each, tables = piece.each, piece.each.tables
+        if tables:
+            content = self._once((tables,), lambda: packing.pack_tables(tables, self._config.bus_bytes))
+            slot, extents = self._parameters.tables(content)
+            reads += extents
+            post = replace(
+                post,
+                lookup=True,
+                table_slot=slot,
+                ties_to_even=tables.ties_to_even,
+                table_zero_point=int(tables.zero_point),
+                table_low=int(tables.low),
+                table_high=int(tables.high),
+            )
+        if each.residual and operands.residual:
+            box = piece.box(each.residual)
+            post = replace(post, add=True, residual=operands.residual.pixels_operand(box))
+            reads += operands.residual.extents(box)
+        if each.pool:
+            restart = piece.rows.start == piece.columns.start == 0
+            return replace(post, destination=Destination.GPOOL_CACHE, gpool_row=gpool_row, gpool_restart=restart), []
+        box = piece.output_box
+        return replace(post, output=operands.output.pixels_operand(box)), operands.output.extents(box)
+
+    def _read_gpool(self, piece: Piece, rule: Requantisation, output: Ring, gpool_row: int) -> None:
+        post, reads = self._requantise(piece, rule)
+        box = piece.output_box
+        post = replace(post, gpool_row=gpool_row, output=output.pixels_operand(box))
+        tile = Tile(groups=ceil_div(len(piece.channels), self._config.bus_bytes))
+        self._stream.add(Compute(Opcode.READ_GPOOL, tile=tile, post=post), reads, output.extents(box))
+
+
+def _scan(piece: Piece, part: Reduction, steps: Steps, source: Ring, window_rows: int, weights_row: int) -> Scan:
+    each, pixel_bytes = piece.each, source.shape.pixel_bytes
+    window, buffer = each.window, each.source.buffer
+    (y_stride, x_stride), (y_dilation, x_dilation) = window.stride, window.dilation
+    y = piece.rows.start * y_stride + part.rows.start * y_dilation - window.padding[0]
+    x = piece.columns.start * x_stride + part.columns.start * x_dilation - window.padding[1]
+    if steps.slide:
+        x += len(part.columns) - x_stride * (1 + steps.warm_up)
+    return Scan(
+        rows=source.rows_operand(y, y_stride, 0, piece.source_box(part).channels.start),
+        kernel_rows=steps.kernel_rows,
+        kernel_columns=steps.kernel_columns,
+        run=steps.run,
+        kernel_row_step=source.offset_step(window_rows * y_dilation),
+        group_step=int(each.channelwise),
+        y=y,
+        y_step=y_stride,
+        y_kernel_step=window_rows * y_dilation,
+        height=buffer.height,
+        x=x * pixel_bytes,
+        x_step=x_stride * pixel_bytes,
+        x_kernel_step=x_dilation * pixel_bytes,
+        width=buffer.width * pixel_bytes,
+        padding=int(each.padding),
+        window_rows=window_rows,
+        last_window_rows=(len(part.rows) - 1) % window_rows + 1,
+        window_row_step=source.offset_step(y_dilation),
+        y_window_step=y_dilation,
+        slide=steps.slide,
+        warm_up=steps.warm_up,
+        weights_row=weights_row,
+    )

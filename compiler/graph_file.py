@@ -1,0 +1,22 @@
+"""The quantised graphs that a program carries for the NumPy reference."""
+
+from amaranet.compiler import graph
+from amaranet.errors import InputError
+from amaranet.firmware import records
+from amaranet.firmware.program import Program
+from amaranet.firmware.segments import Blob, Port, Tensor
+from amaranet.hw.rounding import Rounding
+
+
+def dump_subgraphs(model: graph.Graph) -> bytes:
+    return records.dump([segment if isinstance(segment, graph.Subgraph) else None for segment in model.segments])
+
+
+def load_subgraphs(program: Program) -> dict[int, graph.Subgraph]:
+    """By the index of their segments."""
+    classes = (graph.Subgraph, graph.Requantisation, graph.Window, *graph.Layer.__subclasses__())
+    try:
+        segments = records.load(program.graphs, (*classes, Blob, Port, Tensor, Rounding))
+    except ValueError as error:
+        raise InputError(f"{program.name}: its quantised graph is malformed ({error})") from None
+    return {index: segment for index, segment in enumerate(segments) if segment}

@@ -1,0 +1,101 @@
+"""Quick estimates for comparing choices. `compiler.prediction` times the finished commands more closely."""
+
+from dataclasses import dataclass
+from math import gcd
+
+from amaranet.compiler.lower.passes import Buffer, Pass, ceil_div
+from amaranet.compiler.schedule.choices import Aim
+from amaranet.compiler.schedule.geometry import Blocking, RingShape, group_channels
+from amaranet.hw.commands import Queue, command_bytes
+from amaranet.hw.config import BURST_WORDS, CONSTANT_WORDS, TABLE_ENTRIES, WINDOW, Config
+from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
+
+DRAIN_CYCLES = 36
+"""From a command's last step until one that reads its results can start."""
+POST_GAP_CYCLES = 17
+"""Post-processing's pause between commands."""
+_GATE_CYCLES = 3
+_WORD_WEIGHT = {"latency": 0.03, "bandwidth": 4.0}
+"""What a word of traffic is worth in cycles. Even for latency it breaks ties."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    config: Config
+    memory: MemoryTiming = STANDARD_MEMORY
+    aim: Aim = "latency"
+    batch: int = 1
+
+
+@dataclass(frozen=True)
+class Traffic:
+    words: float = 0
+    cycles: float = 0
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(self.words + other.words, self.cycles + other.cycles)
+
+    def __mul__(self, times: float) -> "Traffic":
+        return Traffic(self.words * times, self.cycles * times)
+
+
+def score(goal: Goal, compute: float, reads: Traffic, writes: Traffic, exposed: float) -> float:
+    """The three engines overlap, though not perfectly, apart from the `exposed` cycles at the ends."""
+    busiest, second, _ = sorted((compute, reads.cycles, writes.cycles), reverse=True)
+    return busiest + 0.15 * second * (second / busiest) ** 3 + exposed + _WORD_WEIGHT[goal.aim] * (reads + writes).words
+
+
+def run_cycles(words: int, memory: MemoryTiming) -> float:
+    """For each of many runs of this length. Short ones are limited by the requests in flight."""
+    bursts = (words - gcd(words, BURST_WORDS)) / BURST_WORDS + 1
+    each_burst = max(_GATE_CYCLES, (memory.latency + 2 + words / bursts) / memory.in_flight)
+    return max(words / memory.bandwidth, bursts * each_burst)
+
+
+def tile_traffic(buffer: Buffer, ring: RingShape, rows: int, columns: int, channels: int, goal: Goal) -> Traffic:
+    word = goal.config.bus_bytes
+    if ring.pixel_bytes == buffer.pixel_bytes:
+        runs, words = rows, ceil_div(columns * buffer.pixel_bytes, word)
+    else:
+        runs, words = rows * columns, ceil_div(channels, word)
+    return Traffic(runs * words, runs * run_cycles(words, goal.memory)) if words else Traffic()
+
+
+def sequential(words: float, goal: Goal) -> Traffic:
+    return Traffic(words, words * run_cycles(BURST_WORDS, goal.memory) / BURST_WORDS)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A pass's needs over a whole frame, apart from its maps."""
+
+    cycles: float
+    commands: float
+    weight_rows: int
+    parameters: Traffic
+    """For loading each weight and constant once."""
+    table: Traffic
+
+
+def work_of(each: Pass, blocking: Blocking, row_pieces: int, channel_pieces: int, goal: Goal) -> Work:
+    config, steps = goal.config, blocking.steps
+    rows, columns, lanes = len(each.rows), len(each.columns), group_channels(each, config)
+    groups, words = ceil_div(each.channels, lanes), ceil_div(each.channels, config.bus_bytes)
+    column_pieces = ceil_div(columns, blocking.columns)
+    blocks = max(channel_pieces, ceil_div(groups, blocking.groups))
+    commands = blocks * len(steps) * column_pieces * max(row_pieces, ceil_div(rows, blocking.rows))
+    array = sum(groups * rows * (columns + column_pieces * step.warm_up) * step.cycles for step in steps)
+    post = len(steps) * words * rows * columns + commands * POST_GAP_CYCLES
+    fetches = commands * (goal.memory.latency + 40)
+
+    weight_rows = 0 if each.weights is None else groups * sum(step.weight_rows for step in steps)
+    row_words = WINDOW * config.window_columns if each.channelwise else config.input_lanes * words / groups
+    loads = blocks * (len(steps) + 1) * command_bytes(Queue.PARAMETERS) / config.bus_bytes
+    parameters = sequential(weight_rows * row_words + words * CONSTANT_WORDS + loads, goal)
+    tables = 0 if each.tables is None else 1 if each.residual is None else 2
+    return Work(max(array, post, fetches), commands, weight_rows, parameters, sequential(tables * TABLE_ENTRIES, goal))
+
+
+def command_traffic(computes: float, transfers: float, goal: Goal) -> Traffic:
+    total = computes * command_bytes(Queue.COMPUTE) + transfers * command_bytes(Queue.IMAGE)
+    return sequential(total / goal.config.bus_bytes, goal)

@@ -1,0 +1,204 @@
+"""Sizes that the cost model and the emitter must agree on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+from amaranet.compiler.graph import Window
+from amaranet.compiler.lower.passes import Buffer, Pass, ceil_div, round_up
+from amaranet.compiler.schedule.choices import Tiling
+from amaranet.hw.commands import Opcode
+from amaranet.hw.config import WINDOW, Config
+
+
+def split(whole: range, size: int) -> list[range]:
+    return [whole[start : start + size] for start in range(0, len(whole), size)]
+
+
+def even_size(total: int, most: int, multiple: int = 1) -> int:
+    """The smallest size that cuts `total` into as few pieces as `most` does."""
+    return round_up(ceil_div(total, ceil_div(total, most)), multiple)
+
+
+def input_span(window: Window, axis: int, outputs: range, taps: range, size: int) -> range:
+    """The rows or columns of the image that these outputs read through these taps."""
+    stride, dilation, padding = window.stride[axis], window.dilation[axis], window.padding[axis]
+    first = outputs.start * stride + taps.start * dilation - padding
+    last = outputs[-1] * stride + taps[-1] * dilation - padding
+    return range(min(max(first, 0), size), min(max(last + 1, 0), size))
+
+
+@dataclass(frozen=True)
+class RingShape:
+    rows: int
+    row_words: int
+    pixel_bytes: int
+
+    @property
+    def words(self) -> int:
+        return self.rows * self.row_words
+
+    def window_rows(self, dilation: int, height: int, banks: int) -> int:
+        """How many rows, `dilation` apart, always lie in different banks. A ring of `height` rows does not wrap."""
+        for count in range(WINDOW, 1, -1):
+            gaps = {(later - earlier) * dilation for earlier, later in combinations(range(count), 2)}
+            if self.rows != height:
+                gaps = {gap % self.rows - wrap for gap in gaps for wrap in (0, self.rows)}
+            if all(gap * self.row_words % banks for gap in gaps):
+                return count
+        return 1
+
+
+def ring_shape(
+    buffer: Buffer, rows: int, columns: int, channels: int, config: Config, *, windowed: bool, channelwise: bool
+) -> RingShape:
+    """Room for some of a buffer. `windowed` if several rows are read at once; `channelwise` if a word at a time."""
+    word, banks = config.bus_bytes, config.image_banks
+    if buffer.pixel_bytes % word:
+        # Packed columns may start in the middle of a word.
+        slack = word - 1 if columns < buffer.width else 0
+        return RingShape(rows, ceil_div(columns * buffer.pixel_bytes + slack, word), buffer.pixel_bytes)
+    pixel_words = ceil_div(channels, word)
+    if channelwise and pixel_words % banks == 0 and columns > 1:
+        # Otherwise a walk along a row would sit on one bank, and shut loads and stores out.
+        pixel_words += 1
+    row_words = columns * pixel_words
+    if windowed:
+        row_words |= 1
+        while rows != buffer.height and rows > 1 and rows % banks in (1, 2):
+            rows += 1
+    return RingShape(rows, row_words, pixel_words * word)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A part of a pass's sums."""
+
+    rows: range
+    columns: range
+    channels: range
+    """Of the source; a channelwise pass has just one."""
+
+    @classmethod
+    def whole(cls, each: Pass) -> "Reduction":
+        rows, columns = each.window.kernel
+        return cls(range(rows), range(columns), range(1 if each.channelwise else len(each.source.channels)))
+
+    def cut(self, rows: int, columns: int, channels: int) -> list["Reduction"]:
+        return [
+            Reduction(some_rows, some_columns, some_channels)
+            for some_channels in split(self.channels, channels)
+            for some_rows in split(self.rows, rows)
+            for some_columns in split(self.columns, columns)
+        ]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How the array walks a reduction for one pixel."""
+
+    kernel_rows: int
+    kernel_columns: int
+    run: int = 1
+    merged: bool = False
+    """A kernel row is read as one run."""
+    slide: bool = False
+    warm_up: int = 0
+
+    @property
+    def cycles(self) -> int:
+        return self.kernel_rows * self.kernel_columns * self.run
+
+    @property
+    def weight_rows(self) -> int:
+        return 1 if self.slide else self.cycles
+
+
+def steps_of(each: Pass, part: Reduction, pixel_bytes: int, window_rows: int, config: Config) -> Steps:
+    rows, columns, adjacent = len(part.rows), len(part.columns), each.window.dilation[1] == 1
+    if not each.channelwise:
+        run = ceil_div(len(part.channels), config.input_lanes)
+        merged_run = ceil_div((columns - 1) * pixel_bytes + len(part.channels), config.input_lanes)
+        if adjacent and merged_run < columns * run:
+            return Steps(rows, 1, merged_run, merged=True)
+        return Steps(rows, columns, run)
+    stride = each.window.stride[1]
+    fits = columns == WINDOW if each.opcode == Opcode.MAX_POOL else columns <= config.window_columns
+    if fits and adjacent and rows <= window_rows and stride < columns:
+        return Steps(1, stride, slide=True, warm_up=ceil_div(columns - stride, stride))
+    return Steps(ceil_div(rows, window_rows), columns)
+
+
+def command_reductions(
+    each: Pass, part: Reduction, pixel_bytes: int, window_rows: int, config: Config
+) -> list[Reduction]:
+    """Cuts a reduction until a group's weights take at most half of WeightsCache, so that the next can load."""
+    rows, columns, channels = len(part.rows), len(part.columns), len(part.channels)
+    if each.opcode == Opcode.MAX_POOL:
+        return [part]
+    if each.channelwise and window_rows == WINDOW:
+        windows = part.cut(WINDOW, WINDOW, 1)
+        if steps_of(each, windows[0], pixel_bytes, window_rows, config).slide:
+            return windows
+    most, lanes = config.weight_rows // 2, config.input_lanes
+    if steps_of(each, part, pixel_bytes, window_rows, config).weight_rows <= most:
+        return [part]
+    if rows * columns <= most:
+        return part.cut(rows, columns, even_size(channels, most // (rows * columns) * lanes, lanes))
+    return part.cut(max(1, most // columns), min(columns, most), lanes)
+
+
+def group_channels(each: Pass, config: Config) -> int:
+    """The output channels that the array computes together."""
+    return config.bus_bytes if each.channelwise else config.output_lanes
+
+
+def whole_tiling(each: Pass, rows: int) -> Tiling:
+    whole = Reduction.whole(each)
+    return Tiling(rows, len(each.columns), each.channels, len(whole.channels), len(whole.rows), len(whole.columns))
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """How a tile is cut into commands. `reductions` has, for each fetch of input, the commands that it serves."""
+
+    rows: int
+    columns: int
+    groups: int
+    reductions: list[tuple[Reduction, list[tuple[Reduction, Steps]]]]
+    pixel_bytes: int
+    window_rows: int
+
+    @cached_property
+    def steps(self) -> list[Steps]:
+        return [steps for _, parts in self.reductions for _, steps in parts]
+
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_GROUPS = 4096, 32768, 256
+_WEIGHT_BLOCKS = 8
+"""A command starts only when all its weights are there, so it takes at most this share of the cache if it can."""
+
+
+def blocking_of(each: Pass, tiling: Tiling, source: RingShape, config: Config) -> Blocking:
+    height = each.source.buffer.height
+    window_rows = source.window_rows(each.window.dilation[0], height, config.image_banks) if each.channelwise else 1
+    layout = (source.pixel_bytes, window_rows, config)
+    reductions = [
+        (fetched, [(part, steps_of(each, part, *layout)) for part in command_reductions(each, fetched, *layout)])
+        for fetched in Reduction.whole(each).cut(tiling.kernel_rows, tiling.kernel_columns, tiling.input_channels)
+    ]
+    steps = [steps for _, parts in reductions for _, steps in parts]
+    lanes = group_channels(each, config)
+    rows, columns = min(tiling.rows, _MOST_ROWS), min(tiling.columns, _MOST_COLUMNS)
+    groups = min(ceil_div(tiling.output_channels, lanes), config.constant_channels // 4 // lanes, _MOST_GROUPS)
+    if each.weights is not None:
+        share = config.weight_rows // (_WEIGHT_BLOCKS if len(reductions) == 1 else 2)
+        groups = min(groups, max(1, share // max(step.weight_rows for step in steps)))
+    if each.pool:
+        groups = min(groups, config.gpool_channels // lanes)
+    if len(steps) > 1:
+        pixels = config.output_rows * config.bus_bytes // lanes
+        columns = even_size(columns, pixels)
+        rows = even_size(rows, pixels // columns)
+        groups = min(groups, pixels // (rows * columns))
+    return Blocking(rows, columns, groups, reductions, source.pixel_bytes, window_rows)

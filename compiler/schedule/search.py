@@ -1,0 +1,66 @@
+"""Chooses the groups: the cheapest way to cut the list of stages."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from amaranet.compiler.lower.passes import Lowered, Stage
+from amaranet.compiler.schedule.choices import Fused, Group, Tiled
+from amaranet.compiler.schedule.costs import Goal
+from amaranet.compiler.schedule.strips import Readers, StripPlan
+from amaranet.compiler.schedule.tiles import choose_tiling
+
+_STRIPS = (2, 3, 4, 6, 8, 10, 14, 20, 28, 40, 56, 80, 112, 160)
+_MOST_STAGES_IN_STRIPS = 12
+_MOST_STAGES = 48
+
+
+def tile_stage(stage: Stage, goal: Goal, wanted: Mapping[str, Any] | None = None) -> tuple[Tiled, float]:
+    tilings, scores = zip(*(choose_tiling(each, goal, stage.name, wanted) for each in stage.passes), strict=True)
+    return Tiled(stage, tilings), sum(scores)
+
+
+def layer_by_layer(lowered: Lowered, goal: Goal, wanted: Mapping[str, Any] | None = None) -> list[Group]:
+    """Every stage from memory to memory, with the `wanted` fields of Tiling."""
+    return [tile_stage(stage, goal, wanted)[0] for stage in lowered.stages]
+
+
+def choose_groups(lowered: Lowered, goal: Goal) -> list[Group]:
+    stages, readers = lowered.stages, Readers(lowered)
+    best: list[tuple[float, list[Group]]] = [(0.0, [])]
+    for stop in range(1, len(stages) + 1):
+        options: list[tuple[Group, float]] = [tile_stage(stages[stop - 1], goal)]
+        options += _whole_groups(stages[:stop], readers, goal)
+        options += _strip_groups(stages[:stop], readers, goal)
+        group, score = min(options, key=lambda option: best[stop - len(option[0].stages)][0] + option[1])
+        before, groups = best[stop - len(group.stages)]
+        best.append((before + score, [*groups, group]))
+    return best[-1][1]
+
+
+def _whole_groups(stages: Sequence[Stage], readers: Readers, goal: Goal) -> list[tuple[Group, float]]:
+    """Groups of whole tensors that end with the last stage."""
+    options: list[tuple[Group, float]] = []
+    for length in range(2, min(len(stages), _MOST_STAGES) + 1):
+        plan = StripPlan(Fused(tuple(stages[-length:]), 1), readers, goal)
+        if plan.words > goal.config.image_words:
+            break
+        options.append((plan.group, plan.estimate()))
+    return options
+
+
+def _strip_groups(stages: Sequence[Stage], readers: Readers, goal: Goal) -> list[tuple[Group, float]]:
+    """Groups in strips that end with the last stage. More strips are tried only while they help."""
+    options: list[tuple[Group, float]] = []
+    counts = [count for count in _STRIPS if count <= stages[-1].output.buffer.height]
+    for length in range(2, min(len(stages), _MOST_STAGES_IN_STRIPS) + 1):
+        found: list[tuple[Group, float]] = []
+        for count in list(counts):
+            plan = StripPlan(Fused(tuple(stages[-length:]), count), readers, goal)
+            if plan.words > goal.config.image_words:
+                counts.remove(count)  # a longer group needs no less
+                continue
+            found.append((plan.group, plan.estimate()))
+            if len(found) > 1 and found[-1][1] >= found[-2][1]:
+                break
+        options += found
+    return options

@@ -1,0 +1,243 @@
+"""Planning a fused group: how far each stage gets in each strip, and the rings that this needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from amaranet.compiler.lower.passes import Buffer, Lowered, Pass, Stage, View, ceil_div, round_up
+from amaranet.compiler.schedule import costs
+from amaranet.compiler.schedule.choices import Fused
+from amaranet.compiler.schedule.costs import Goal, Traffic
+from amaranet.compiler.schedule.geometry import Blocking, RingShape, blocking_of, ring_shape, whole_tiling
+from amaranet.compiler.schedule.placement import largest_first, place
+from amaranet.hw.config import TABLE_SLOTS
+
+Progress = list[int]
+"""The rows that are done before each strip, and after the last."""
+
+
+class Readers:
+    """Who reads each stage's output."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        writers: dict[Buffer, list[Stage]] = {}
+        for stage in lowered.stages:
+            writers.setdefault(stage.output.buffer, []).append(stage)
+
+        def makers(views: Sequence[View]) -> list[Stage]:
+            return [stage for view in views for stage in writers.get(view.buffer, ()) if stage.output.overlaps(view)]
+
+        self.needs = {stage: set(makers(stage.inputs + stage.gates)) - {stage} for stage in lowered.stages}
+        self.of: dict[Stage, set[Stage]] = {stage: set() for stage in lowered.stages}
+        for stage, needed in self.needs.items():
+            for maker in needed:
+                self.of[maker].add(stage)
+        in_memory = [view for _, view in lowered.outputs] + [view for stage in lowered.stages for view in stage.gates]
+        self.in_memory = set(makers(in_memory))
+
+
+@dataclass(eq=False)
+class Residence:
+    """A buffer's stay in ImageCache. Stages are counted within the group."""
+
+    buffer: Buffer
+    needed: Progress
+    """By its readers."""
+    oldest: list[int]
+    """The first row that each strip still uses."""
+    newest: Progress
+    read: set[int] = field(default_factory=set)
+    written: set[int] = field(default_factory=set)
+    stored: set[int] = field(default_factory=set)
+    """These three hold words of channels."""
+    complete: Progress = field(default_factory=list)
+    """By all its writers."""
+    first: int = 0
+    last: int = 0
+    last_writer: int = -1
+    windowed: bool = False
+    channelwise: bool = False
+
+    @cached_property
+    def words(self) -> range:
+        used = self.read | self.written
+        return range(min(used), max(used) + 1)
+
+    @cached_property
+    def loads(self) -> list[range]:
+        return _runs(self.read - self.written)
+
+    @cached_property
+    def stores(self) -> list[range]:
+        return _runs(self.stored)
+
+    def rows(self) -> int:
+        """A strip ahead is loading, and a strip behind is being stored."""
+        strips = range(len(self.oldest))
+        top = [self.newest[t + 1] for t in strips]
+        bottom = list(self.oldest)
+        if self.loads:
+            top = [max(top[t], self.needed[min(t + 2, len(strips))]) for t in strips]
+        if self.stores:
+            bottom = [min(bottom[t], self.complete[max(t - 1, 0)]) for t in strips]
+        return max(1, *(high - low for high, low in zip(top, bottom, strict=True)))
+
+
+def _runs(words: set[int]) -> list[range]:
+    starts, stops = (sorted(word for word in words if word + side not in words) for side in (-1, 1))
+    return [range(start, last + 1) for start, last in zip(starts, stops, strict=True)]
+
+
+class StripPlan:
+    """Works back from the group's last stage: each computes just the rows that later ones are about to read."""
+
+    def __init__(self, group: Fused, readers: Readers, goal: Goal) -> None:
+        self.group, self._goal = group, goal
+        self.residences: dict[tuple[Buffer, Stage | None], Residence] = {}
+        self.progress: dict[Pass, Progress] = {}
+        self._gated: set[Buffer] = set()
+        members = set(group.stages)
+        for index, stage in reversed(list(enumerate(group.stages))):
+            leaves = stage in readers.in_memory or not readers.of[stage] <= members
+            self._plan_stage(index, stage, leaves or stage.output.buffer in group.spilled)
+        self.shapes = {home: self._shape(home) for home in self.residences.values()}
+        self.addresses, self.words = self._place()
+
+    def residence(self, view: View, stage: Stage) -> Residence:
+        """Each stage has a spilled buffer to itself."""
+        key = (view.buffer, stage if view.buffer in self.group.spilled else None)
+        if key not in self.residences:
+            strips = self.group.strips
+            self.residences[key] = Residence(
+                view.buffer, [0] * (strips + 1), [view.buffer.height] * strips, [0] * (strips + 1)
+            )
+        return self.residences[key]
+
+    def _plan_stage(self, index: int, stage: Stage, stored: bool) -> None:
+        strips, buffer = self.group.strips, stage.output.buffer
+        demands = [home.needed for home in self.residences.values() if home.buffer is buffer and home.read]
+        if buffer in self._gated:
+            done = [0] + [1] * strips
+        elif demands:
+            done = [*map(max, zip(*demands, strict=True))][:-1] + [buffer.height]
+        else:
+            done = [buffer.height * t // strips for t in range(strips + 1)]
+
+        home = self._touch(stage.output, stage, index, done, done, any(each.channelwise for each in stage.passes))
+        words = self._words(stage.output)
+        home.written.update(words)
+        home.stored.update(words if stored else ())
+        home.complete = list(map(min, done, home.complete or done))
+        home.last_writer = max(home.last_writer, index)
+        self._gated.update(view.buffer for view in stage.gates)
+        for each in stage.passes:
+            count, rows = len(each.rows), each.rows
+            if each.pool:
+                self.progress[each] = [count * row for row in done]
+            else:
+                self.progress[each] = [min(max(ceil_div(row - rows.start, rows.step), 0), count) for row in done]
+            self._plan_reads(index, stage, each)
+
+    def _plan_reads(self, index: int, stage: Stage, each: Pass) -> None:
+        window, progress, count = each.window, self.progress[each], len(each.rows)
+        reach = (window.kernel[0] - 1) * window.dilation[0]
+        operands = [(each.source, -window.padding[0], window.stride[0], reach)]
+        if each.residual:
+            operands.append((each.residual, each.rows.start, each.rows.step, 0))
+        for view, origin, step, reach in operands:
+            height = view.buffer.height
+            tops = [min(max(origin + (done - 1) * step + reach + 1, 0), height) if done else 0 for done in progress]
+            bottoms = [max(origin + done * step, 0) if done < count else height for done in progress]
+            home = self._touch(view, stage, index, tops, bottoms, each.channelwise)
+            home.needed = list(map(max, home.needed, tops))
+            home.read.update(self._words(view))
+            home.windowed |= each.channelwise and reach > 0
+
+    def _touch(
+        self, view: View, stage: Stage, index: int, tops: Progress, bottoms: Progress, channelwise: bool
+    ) -> Residence:
+        home = self.residence(view, stage)
+        home.newest = list(map(max, home.newest, tops))
+        home.oldest = list(map(min, home.oldest, bottoms))
+        home.first, home.last = index, max(home.last, index)
+        home.channelwise |= channelwise
+        return home
+
+    def _words(self, view: View) -> range:
+        word = self._goal.config.bus_bytes
+        return range(view.channels.start // word, round_up(view.channels.stop, word) // word)
+
+    def _shape(self, home: Residence) -> RingShape:
+        config = self._goal.config
+        sizes = (home.rows(), home.buffer.width, len(home.words) * config.bus_bytes)
+        return ring_shape(home.buffer, *sizes, config, windowed=home.windowed, channelwise=home.channelwise)
+
+    def _place(self) -> tuple[dict[Residence, int], int]:
+        """What is loaded goes first, furthest from the group before; with room, it is held a stage early."""
+
+        def life(home: Residence, slack: int) -> range:
+            if self.group.strips > 1:
+                return range(1)
+            return range(home.first - slack * bool(home.loads), home.last + 1 + slack * bool(home.stores))
+
+        homes = sorted(self.shapes, key=lambda home: (not home.loads, home.first))
+        addresses, words = place({home: (self.shapes[home].words, life(home, 1)) for home in homes})
+        if words > self._goal.config.image_words and self.group.strips == 1:
+            return place(largest_first({home: (self.shapes[home].words, life(home, 0)) for home in homes}))
+        return addresses, words
+
+    def blocking(self, stage: Stage, each: Pass) -> Blocking:
+        progress = self.progress[each]
+        rows = max(after - before for before, after in zip(progress, progress[1:], strict=False))
+        source = self.shapes[self.residence(each.source, stage)]
+        return blocking_of(each, whole_tiling(each, rows), source, self._goal.config)
+
+    def estimate(self) -> float:
+        goal, strips = self._goal, self.group.strips
+        config, frames = goal.config, goal.batch
+        works = [
+            costs.work_of(each, self.blocking(stage, each), len(set(self.progress[each])) - 1, 1, goal)
+            for stage in self.group.stages
+            for each in stage.passes
+        ]
+        compute = frames * (
+            sum(work.cycles for work in works) + strips * (len(self.group.stages) - 1) * costs.DRAIN_CYCLES
+        )
+        channels = sum(round_up(each.channels, config.bus_bytes) for each in self.progress)
+        resident = (
+            sum(work.weight_rows for work in works) <= config.weight_rows and channels <= config.constant_channels
+        )
+        tables = [work.table for work in works if work.table.words]
+        reads = sum((work.parameters for work in works), Traffic()) * (1 if resident else frames * strips)
+        reads += sum(tables, Traffic()) * (1 if len(tables) <= TABLE_SLOTS else frames * strips)
+
+        writes, exposed, transfers = Traffic(), 4.0 * goal.memory.latency, 0
+        if not resident:
+            # Weights load only so far ahead, so a pass that outruns them stalls even if its neighbours do not.
+            ahead = costs.sequential(config.weight_rows * config.weight_row_words / 2, goal).cycles
+            exposed += sum(max(0.0, strips * (work.parameters.cycles - ahead) - work.cycles) for work in works) * (
+                strips > 1
+            )
+            exposed += compute * (frames > 1)  # a batch is asked for so that weights load once
+        for home, shape in self.shapes.items():
+            buffer = home.buffer
+            loaded, stored = (
+                sum(
+                    (
+                        costs.tile_traffic(buffer, shape, 1, buffer.width, len(run) * config.bus_bytes, goal)
+                        for run in runs
+                    ),
+                    Traffic(),
+                )
+                for runs in (home.loads, home.stores)
+            )
+            reads += loaded * (frames * home.needed[-1])
+            writes += stored * (frames * buffer.height)
+            transfers += len(home.loads) + len(home.stores)
+            exposed += loaded.cycles * home.needed[1] * (1 if home.first == 0 else 0.3)
+            if home.complete:
+                last = home.last_writer == len(self.group.stages) - 1
+                exposed += stored.cycles * (buffer.height - home.complete[-2]) * (1 if last else 0.3)
+        reads += costs.command_traffic(sum(work.commands for work in works), strips * transfers, goal) * frames
+        exposed += 0.05 * max(0, 2 * self.words - config.image_words)
+        return costs.score(goal, compute, reads, writes, exposed)

@@ -1,0 +1,190 @@
+"""Tiling a pass that runs from memory to memory."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from amaranet.compiler.lower.passes import Pass, ceil_div, round_up
+from amaranet.compiler.schedule import costs
+from amaranet.compiler.schedule.choices import Tiling
+from amaranet.compiler.schedule.costs import Goal, Traffic
+from amaranet.compiler.schedule.geometry import (
+    Reduction,
+    RingShape,
+    blocking_of,
+    group_channels,
+    ring_shape,
+    whole_tiling,
+)
+from amaranet.errors import InputError
+from amaranet.hw.commands import Opcode
+from amaranet.hw.config import Config
+
+
+@dataclass(frozen=True)
+class TileRings:
+    """Each ring holds the tile in use and the next, so that transfers overlap computing."""
+
+    source: RingShape
+    output: RingShape
+    residual: RingShape | None
+    keeps_source: bool
+    """The source's ring holds all of it."""
+
+    @property
+    def words(self) -> int:
+        return self.source.words + self.output.words + (self.residual.words if self.residual else 0)
+
+
+def _source_tile(each: Pass, tiling: Tiling) -> tuple[int, int, int]:
+    """The most rows, columns and channels that a tile reads."""
+    window, buffer = each.window, each.source.buffer
+    rows = (tiling.rows - 1) * window.stride[0] + (tiling.kernel_rows - 1) * window.dilation[0] + 1
+    columns = (tiling.columns - 1) * window.stride[1] + (tiling.kernel_columns - 1) * window.dilation[1] + 1
+    channels = tiling.output_channels if each.channelwise else tiling.input_channels
+    return min(rows, buffer.height), min(columns, buffer.width), channels
+
+
+def _splits_sums(each: Pass, tiling: Tiling) -> bool:
+    whole = Reduction.whole(each)
+    sizes = (tiling.kernel_rows, tiling.kernel_columns, tiling.input_channels)
+    return sizes != (len(whole.rows), len(whole.columns), len(whole.channels))
+
+
+def tile_rings(each: Pass, tiling: Tiling, goal: Goal) -> TileRings:
+    config, source, channelwise = goal.config, each.source.buffer, each.channelwise
+    rows, columns, channels = _source_tile(each, tiling)
+
+    def staging(rows: int, columns: int) -> RingShape:
+        # Tiles are dense here, wherever their pixels lie in the buffer.
+        sizes = (2 * rows, columns, tiling.output_channels)
+        return ring_shape(each.output.buffer, *sizes, config, windowed=False, channelwise=channelwise)
+
+    def source_ring(rows: int) -> RingShape:
+        windowed = channelwise and tiling.kernel_rows > 1
+        return ring_shape(source, rows, columns, channels, config, windowed=windowed, channelwise=channelwise)
+
+    output = staging(1, 1) if each.pool else staging(tiling.rows, tiling.columns)
+    residual = staging(tiling.rows, tiling.columns) if each.residual else None
+    sliding = TileRings(source_ring(2 * rows), output, residual, keeps_source=False)
+    one_fetch = tiling.columns == len(each.columns) and channels >= len(each.source.channels)
+    if one_fetch and goal.batch == 1 and not _splits_sums(each, tiling):
+        whole = TileRings(source_ring(source.height), output, residual, keeps_source=True)
+        reread = tiling.order == "channels" and tiling.output_channels < each.channels
+        if whole.words <= (config.image_words if reread else sliding.words):
+            return whole
+    return sliding
+
+
+def estimate(each: Pass, tiling: Tiling, rings: TileRings, goal: Goal) -> float:
+    config, frames = goal.config, goal.batch
+    blocking = blocking_of(each, tiling, rings.source, config)
+    row_tiles, column_tiles = ceil_div(len(each.rows), tiling.rows), ceil_div(len(each.columns), tiling.columns)
+    channel_tiles = ceil_div(each.channels, tiling.output_channels)
+    pixel_tiles = frames * row_tiles * column_tiles
+    work = costs.work_of(each, blocking, row_tiles, channel_tiles, goal)
+    commands_a_tile = ceil_div(tiling.rows, blocking.rows) * ceil_div(tiling.columns, blocking.columns)
+
+    rows, columns, channels = _source_tile(each, tiling)
+    first_fetch = costs.tile_traffic(each.source.buffer, rings.source, rows, columns, channels, goal)
+    if len(blocking.reductions) > 1:
+        source = first_fetch * (frames * work.commands * len(blocking.reductions) / len(blocking.steps))
+    elif each.channelwise and tiling.order == "pixels":
+        source = first_fetch * (pixel_tiles * channel_tiles)
+    else:
+        sweeps = channel_tiles if tiling.order == "channels" and not rings.keeps_source else 1
+        source = first_fetch * (frames * column_tiles * sweeps * each.source.buffer.height / rows)
+
+    staying = work.weight_rows / (channel_tiles if tiling.order == "channels" else 1)
+    loads = 1 if staying <= config.weight_rows else pixel_tiles
+    if sum(step.weight_rows for step in blocking.steps) * blocking.groups > config.weight_rows:
+        loads *= commands_a_tile
+    tile_size = (tiling.rows, tiling.columns, tiling.output_channels)
+    tile = costs.tile_traffic(each.output.buffer, rings.output, *tile_size, goal)
+    outputs = tile * (
+        frames * len(each.rows) * len(each.columns) * each.channels / (tile_size[0] * tile_size[1] * tile_size[2])
+    )
+    tiles = pixel_tiles * channel_tiles
+    reads = source + work.parameters * loads + costs.command_traffic(frames * work.commands, 2 * tiles, goal)
+    reads += outputs if each.residual else Traffic()
+
+    exposed = first_fetch.cycles + (0 if each.pool else tile.cycles) + 4 * goal.memory.latency
+    if loads == 1:
+        # Weights that cannot load ahead must arrive during the first tile that uses them.
+        late = max(0.0, 2 * staying - config.weight_rows) / max(work.weight_rows, 1) * work.parameters.cycles
+        sets = channel_tiles if tiling.order == "channels" else 1
+        exposed += sets * max(0.0, late - frames * work.cycles / sets / pixel_tiles)
+    elif frames > 1:
+        exposed += frames * work.cycles  # a batch is asked for so that weights load once
+    if tiling.order == "channels" and channel_tiles > 1 and rings.keeps_source:
+        exposed += max(0.0, source.cycles - work.cycles / channel_tiles)
+    # A crowded cache leaves the next group no room to load ahead.
+    exposed += 0.05 * max(0, 2 * rings.words - config.image_words)
+    return costs.score(goal, frames * work.cycles, reads, Traffic() if each.pool else outputs, exposed)
+
+
+def choose_tiling(each: Pass, goal: Goal, name: str, wanted: Mapping[str, Any] | None = None) -> tuple[Tiling, float]:
+    """The best tiling that has the `wanted` fields, and its score."""
+    smallest = None
+    for candidates in _candidates(each, goal.config):
+        scored = []
+        for tiling in dict.fromkeys(
+            _legal(each, replace(tiling, **wanted or {}), goal.config) for tiling in candidates
+        ):
+            rings = tile_rings(each, tiling, goal)
+            smallest = min(smallest or rings.words, rings.words)
+            if rings.words <= goal.config.image_words:
+                scored.append((tiling, estimate(each, tiling, rings, goal)))
+        if scored:
+            return min(scored, key=lambda pair: pair[1])
+    lacking = ((smallest or 0) - goal.config.image_words) * goal.config.bus_bytes
+    raise InputError(f"{name}: ImageCache lacks {lacking:,} bytes for tiles of {each.source.buffer.name}")
+
+
+def _legal(each: Pass, tiling: Tiling, config: Config) -> Tiling:
+    """Sizes within the pass, and channels in whole groups and words."""
+    whole = whole_tiling(each, len(each.rows))
+    outputs = round_up(tiling.output_channels, group_channels(each, config))
+    packed = each.source.buffer.pixel_bytes % config.bus_bytes
+    inputs = whole.input_channels if packed else round_up(tiling.input_channels, config.bus_bytes)
+    # Only sums can be split, and running sums must stay in GPoolCache until the whole map has gone by.
+    kernel = whole if each.opcode == Opcode.MAX_POOL else tiling
+    return Tiling(
+        min(tiling.rows, whole.rows),
+        min(tiling.columns, whole.columns),
+        min(outputs, whole.output_channels, config.gpool_channels if each.pool else outputs),
+        min(inputs, whole.input_channels),
+        min(kernel.kernel_rows, whole.kernel_rows),
+        min(kernel.kernel_columns, whole.kernel_columns),
+        "channels" if each.pool else tiling.order,
+    )
+
+
+def _halvings(size: int, least: int = 1) -> list[int]:
+    sizes = [size]
+    while sizes[-1] > least:
+        sizes.append(round_up(ceil_div(sizes[-1], 2), least))
+    return sizes
+
+
+def _candidates(each: Pass, config: Config) -> Iterator[list[Tiling]]:
+    """Lists of tilings, each cut in more ways than the last."""
+    whole = whole_tiling(each, len(each.rows))
+    channels = _halvings(whole.output_channels, group_channels(each, config))
+
+    def tilings(columns: list[int], sums: list[tuple[int, int, int]]) -> list[Tiling]:
+        sizes = product(_halvings(whole.rows), columns, channels, sums)
+        return [
+            Tiling(rows, columns, outputs, *part, order)
+            for rows, columns, outputs, part in sizes
+            for order in ("channels", "pixels")[: 1 + (outputs < whole.output_channels)]
+        ]
+
+    inputs, columns = _halvings(whole.input_channels, config.input_lanes), _halvings(whole.columns)
+    kernel = (whole.kernel_rows, whole.kernel_columns)
+    yield tilings(columns[:1], [(inputs[0], *kernel)])
+    yield tilings(columns[1:], [(inputs[0], *kernel)])
+    yield tilings(columns, [(size, *kernel) for size in inputs[1:]])
+    yield tilings(columns, [(inputs[-1], rows, kernel[1]) for rows in _halvings(kernel[0])[1:]])
+    yield tilings(columns, [(inputs[-1], 1, size) for size in _halvings(kernel[1])[1:]])
