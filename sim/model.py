@@ -1,0 +1,101 @@
+"""The C++ memory model and recorder that both RTL backends share."""
+
+import ctypes
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amaranet.hw.commands import Queue
+from amaranet.hw.memory_timing import MemoryTiming
+from amaranet.hw.registers import Activity
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The bench's own account of a run. `starts` and `completions` have each queue's commands' cycles."""
+
+    cycles: int
+    starts: tuple[NDArray[np.int64], ...]
+    completions: tuple[NDArray[np.int64], ...]
+    activities: NDArray[np.int64]
+    """Cycles by compute command and Activity."""
+
+
+class _Timing(ctypes.Structure):
+    _fields_ = (
+        ("latency", ctypes.c_uint32),
+        ("in_flight", ctypes.c_uint32),
+        ("bandwidth", ctypes.c_double),
+        ("stalls", ctypes.c_double),
+        ("seed", ctypes.c_uint32),
+        ("waits_for_both", ctypes.c_uint32),
+    )
+
+
+def call(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
+    function = library[f"amaranet_{name}"]
+    function.restype = result
+    return function(*arguments)
+
+
+class Model:
+    """`library` has harness/model.cpp linked in. The bench's `model` port takes `handle`."""
+
+    BASE = 0x1000_0F00
+    """Neither zero nor a multiple of 4 KiB, so that every run tests relocation."""
+
+    def __init__(self, library: ctypes.CDLL, bus_bytes: int, timing: MemoryTiming) -> None:
+        self._library = library
+        arguments = ctypes.byref(_Timing(*astuple(timing)))
+        self.handle: int = call(library, "model_new", ctypes.c_void_p, bus_bytes, arguments)
+        self.memory = np.zeros(0, np.uint8)
+
+    def close(self) -> None:
+        self._call("delete", None)
+
+    def allocate(self, size: int) -> int:
+        """Maps `size` bytes of noise in place of the last, and returns their bus address."""
+        self.memory = np.random.default_rng(size).integers(0, 256, size, np.uint8)
+        self._call("map", None, ctypes.c_void_p(self.memory.ctypes.data), self.BASE, ctypes.c_uint32(size))
+        return self.BASE
+
+    def fail(self, offset: int, size: int) -> None:
+        """Makes these bytes of the memory, and no others, answer with an error."""
+        self._call("fail", None, ctypes.c_uint64(self.BASE + offset), ctypes.c_uint64(self.BASE + offset + size))
+
+    @property
+    def violation(self) -> str:
+        """The first rule of AXI that the accelerator broke, if any."""
+        return self._call("violation", ctypes.c_char_p).decode()
+
+    @property
+    def idle(self) -> bool:
+        return bool(self._call("idle", ctypes.c_int))
+
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """All the bytes ever read, and written."""
+        return self._call("read_bytes", ctypes.c_uint64), self._call("write_bytes", ctypes.c_uint64)
+
+    @property
+    def completed_computes(self) -> int:
+        return len(self._series(len(Queue) + Queue.COMPUTE))
+
+    def recording(self) -> Recording:
+        series = [self._series(index) for index in range(2 * len(Queue) + 1)]
+        return Recording(
+            cycles=self._call("cycles", ctypes.c_uint64),
+            starts=tuple(series[: len(Queue)]),
+            completions=tuple(series[len(Queue) : -1]),
+            activities=series[-1].reshape(-1, len(Activity)),
+        )
+
+    def _series(self, index: int) -> NDArray[np.int64]:
+        values = ctypes.POINTER(ctypes.c_int64)()
+        count = self._call("series", ctypes.c_uint64, index, ctypes.byref(values))
+        return np.ctypeslib.as_array(values, (count,)).copy() if count else np.zeros(0, np.int64)
+
+    def _call(self, name: str, result: Any, *arguments: Any) -> Any:
+        return call(self._library, f"model_{name}", result, ctypes.c_void_p(self.handle), *arguments)

@@ -1,0 +1,42 @@
+"""The Verilated accelerator as a library in this process."""
+
+import ctypes
+from typing import Any
+
+from amaranet.errors import HardwareError
+from amaranet.hw.config import Config
+from amaranet.sim.build import build_library
+from amaranet.sim.device import SimulatedDevice
+from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
+from amaranet.sim.model import Model, call
+
+
+class VerilatorDevice(SimulatedDevice):
+    def __init__(self, config: Config, timing: MemoryTiming = STANDARD_MEMORY) -> None:
+        self._library = ctypes.CDLL(str(build_library(config)))
+        super().__init__(Model(self._library, config.bus_bytes, timing))
+        self._handle = call(self._library, "simulator_new", ctypes.c_void_p, ctypes.c_uint64(self.model.handle))
+        self.reset()
+
+    def close(self) -> None:
+        self._call("delete", None)
+        self.model.close()
+
+    def reset(self) -> None:
+        self._call("reset", None)
+
+    def read_register(self, offset: int) -> int:
+        value = self._call("read", ctypes.c_int64, offset)
+        if value < 0:
+            raise HardwareError(f"the register at 0x{offset:02X} does not answer a read")
+        return value
+
+    def write_register(self, offset: int, value: int) -> None:
+        if not self._call("write", ctypes.c_int, offset, ctypes.c_uint32(value)):
+            raise HardwareError(f"the register at 0x{offset:02X} does not answer a write")
+
+    def advance(self, cycles: int) -> bool:
+        return bool(self._call("run", ctypes.c_int, ctypes.c_uint64(cycles)))
+
+    def _call(self, name: str, result: Any, *arguments: Any) -> Any:
+        return call(self._library, f"simulator_{name}", result, ctypes.c_void_p(self._handle), *arguments)
