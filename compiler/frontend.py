@@ -13,11 +13,13 @@ from amaranet.compiler.quantise.methods import DEFAULT_METHOD, Range
 from amaranet.compiler.quantise.observe import Calibration
 from amaranet.compiler.quantise.quantiser import is_quantised, measure_ranges, quantise
 from amaranet.compiler.rewrite.affine import fold_affine_operators
+from amaranet.compiler.rewrite.batch import for_one_frame
 from amaranet.compiler.rewrite.canonical import canonicalise, drop_identities
 from amaranet.compiler.rewrite.checks import check_network
 from amaranet.compiler.rewrite.contributed import expand_fused_operators
+from amaranet.compiler.rewrite.dynamic import undo_dynamic_quantisation
 from amaranet.compiler.rewrite.fold import fold_and_infer
-from amaranet.compiler.rewrite.inputs import InputShapes, fix_input_shapes, for_one_frame
+from amaranet.compiler.rewrite.inputs import InputShapes, fix_input_shapes
 from amaranet.compiler.rewrite.precision import in_float32
 from amaranet.compiler.rewrite.read import cut_at, read_network
 from amaranet.errors import InputError
@@ -53,7 +55,7 @@ def normalise(
     network = read_network(model)
     network = cut_at(network, outputs)
     network = fix_input_shapes(network, input_shapes)
-    network = fold_and_infer(expand_fused_operators(network))
+    network = fold_and_infer(undo_dynamic_quantisation(expand_fused_operators(network)))
     network = for_one_frame(network)
     network = check_network(network)
     for rewrite in (in_float32, canonicalise, drop_identities, fold_affine_operators, drop_identities):

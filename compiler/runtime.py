@@ -55,10 +55,11 @@ def run_node(node: Node, arguments: Sequence[Any], opsets: Mapping[str, int]) ->
 
 @lru_cache
 def supports_opset(version: int) -> bool:
-    types = {"x": helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)}
+    """ONNX Runtime may accept an opset before it has these two operators for it."""
+    scale = np.ones((), np.float32)
     try:
-        with blaming("a probe"):
-            open_session(node_model(Node("", "Neg", ("x",), ("y",)), types, {"": version}).SerializeToString())
+        (codes,) = run_node(Node("", "QuantizeLinear", (), ("y",)), [scale, scale], {"": version})
+        run_node(Node("", "DequantizeLinear", (), ("y",)), [codes, scale], {"": version})
     except InputError:
         return False
     return True

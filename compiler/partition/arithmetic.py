@@ -109,7 +109,7 @@ class LiteRt(Onnx):
         product = x.scale * weight_scales
         if unsigned or (dense and np.ptp(weight_scales) == 0):
             product = product.astype(np.float32).astype(np.float64)
-        rounding = Rounding.HALF_UP if dense and not unsigned else Rounding.TWICE
+        rounding = Rounding.HALF_UP if dense else Rounding.TWICE
         return requantisation(product / y.scale, rounding, y.zero_point, bias)
 
     def product(self, a: Grid, b: Grid, y: Grid) -> Requantisation:

@@ -140,7 +140,7 @@ class Builder:
             shape = (moves.size[0] * moves.factor[0], moves.size[1] * moves.factor[1], x.shape[2])
             x = self._once(graph.Upsample, node, [x], shape, grid, moves.factor)
         if size != x.shape[:2]:
-            x = self._once(graph.Subsample, node, [x], (*size, x.shape[2]), grid, (0, 0), (1, 1))
+            x = self._once(graph.Subsample, node, [x], (*size, x.shape[2]), grid, moves.last_start, moves.last_step)
         return x
 
 
@@ -165,7 +165,7 @@ def _route(view: View, index: np.ndarray) -> Route | None:
     blob, grid = view.source.blob, _entry_grid(view.source, view)
     if index.size == prod(blob.shape) and (axes := layout.entry_axes(index)):
         height, width, depth = index.shape
-        still = Moves(((0, 0),), (1, 1), (height, width), tuple(range(depth)), (1, 1))
+        still = Moves(((0, 0),), (1, 1), (height, width), tuple(range(depth)))
         return Port(blob, Tensor("", (height, width, depth), *grid), axes), still
     for option in layout.arrangements(blob.shape):
         shape = (option.height, option.width, option.shape[option.channel_axis])

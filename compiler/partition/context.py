@@ -79,6 +79,13 @@ class Context:
                 continue
         raise Refusal(Rule.LAYOUT)
 
+    def return_from_host(self, name: str, like: str) -> None:
+        """Notes that the host makes a value on the same grid as another."""
+        source = self.states.get(like)
+        if isinstance(source, View) and source.grid:
+            table = from_codes(CODES, *source.grid, source.table.dtype)
+            self.states[name] = replace(self._entering(name, source.grid, table), unsigned=source.unsigned)
+
     def _entering(self, name: str, grid: Grid | None, table: np.ndarray) -> View:
         blob = self.network.blobs[name]
         origin = Node(name, "Input", (), (name,))

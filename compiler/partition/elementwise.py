@@ -130,10 +130,11 @@ def _add(context: Context, node: Node) -> Pending:
 
 
 def _gate(context: Context, node: Node) -> Pending:
-    sizes = [np.prod(context.network.shape(name)) for name in node.inputs]
-    x, gate = _operands(context, node)[:: 1 if sizes[0] >= sizes[1] else -1]
-    if (line := along_one_axis(gate.index)) is None:
-        raise Refusal(Rule.GATE)
+    views = _operands(context, node)
+    lines = {view: line for view in views if (line := along_one_axis(view.index)) is not None}
+    require(lines, Rule.GATE)
+    gate, line = min(reversed(lines.items()), key=lambda entry: entry[1].size)
+    x = views[0] if gate is views[1] else views[1]
     arrangement = context.builder.arrange([x], [int(np.argmax(line.shape))] if line.size > 1 else None)
     a = context.builder.tensor(x, arrangement.to_map(x.index))
     b = context.builder.tensor(gate, arrangement.to_map(gate.index)[:1, :1])

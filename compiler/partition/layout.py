@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import chain, permutations
 from math import prod
 
 import numpy as np
@@ -11,6 +11,9 @@ from amaranet.compiler.partition.rules import MAX_PIXEL_OFFSETS
 from amaranet.compiler.partition.views import positions
 
 Shape = tuple[int, int, int]
+
+MAX_FRACTIONAL_FACTOR = 4
+"""Resizing by 3/2 is upsampling by 3 and striding by 2. A finer fraction would need too large a map between."""
 
 
 @dataclass(frozen=True)
@@ -71,14 +74,16 @@ def _same(a: np.ndarray, b: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Moves:
-    """Subsample from each start, join the results, select channels, upsample, and crop to the size wanted."""
+    """Subsample from each start, join the results, select channels, upsample, and subsample to the size wanted."""
 
     starts: tuple[tuple[int, int], ...]
     step: tuple[int, int]
     size: tuple[int, int]
     """Rows and columns after subsampling."""
     channels: tuple[int, ...]
-    factor: tuple[int, int]
+    factor: tuple[int, int] = (1, 1)
+    last_start: tuple[int, int] = (0, 0)
+    last_step: tuple[int, int] = (1, 1)
 
     def cost(self, source: Shape) -> int:
         """About how many layers it takes."""
@@ -103,13 +108,20 @@ def find_moves(source: Shape, index: np.ndarray) -> Moves | None:
         return None
     starts = tuple((pixel // width, pixel % width) for pixel in pixels.tolist())
     channels = tuple((which * depth + first % depth).tolist())
-    return Moves(starts, (rows[0], columns[0]), (rows[1], columns[1]), channels, (rows[2], columns[2]))
+    step, size, factor, last_start, last_step = zip(rows, columns, strict=True)
+    return Moves(starts, step, size, channels, factor, last_start, last_step)
 
 
-def _progression(offsets: np.ndarray) -> Shape | None:
-    """The step, count and factor for which `offsets[i] == i // factor * step`."""
-    factor = int(np.count_nonzero(offsets == 0))
-    step = int(offsets[factor]) if factor < len(offsets) else 1
-    if step < 1 or not np.array_equal(offsets, np.arange(len(offsets)) // factor * step):
+def _progression(offsets: np.ndarray) -> tuple[int, int, int, int, int] | None:
+    """The step, count, factor, start and stride for which `offsets[i] == (start + i * stride) // factor * step`."""
+    if (np.diff(offsets) < 0).any():
         return None
-    return step, -(-len(offsets) // factor), factor
+    step = int(np.gcd.reduce(offsets)) or 1
+    wanted, counting = offsets // step, np.arange(len(offsets))
+    plain = (int(np.count_nonzero(wanted == 0)), 0, 1)
+    factors = range(2, MAX_FRACTIONAL_FACTOR + 1)
+    fractional = ((f, start, stride) for f in factors for start in range(f) for stride in range(1, 2 * f))
+    for factor, start, stride in chain([plain], fractional):
+        if np.array_equal(wanted, (start + counting * stride) // factor):
+            return step, int(wanted[-1]) + 1, factor, start, stride
+    return None

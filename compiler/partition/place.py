@@ -68,7 +68,18 @@ def place(network: Network) -> Placement:
             context.states.update(zip(node.outputs, result if isinstance(result, list) else [result], strict=False))
         except Refusal as refusal:
             context.refusals[node] = refusal.rule
+            if _keeps_grid(node, refusal.rule):
+                context.return_from_host(node.output, like=node.inputs[0])
     return _Demand(context).placement()
+
+
+def _keeps_grid(node: Node, rule: Rule) -> bool:
+    """Whether a refused node gives only zeros and values of its input, so that its output needs no new scale."""
+    if Rule.from_reason(node.note) or rule in (Rule.STATIC_SHAPE, Rule.NEAREST):
+        return False
+    if node.op == "Pad":
+        return rule is Rule.LAYOUT or not node.input(2) or node.attributes.get("mode", "constant") != "constant"
+    return node.op in (*rules.MOVEMENTS.ops, "MaxPool", "GlobalMaxPool", "ReduceMax")
 
 
 class _Demand:

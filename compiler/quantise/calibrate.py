@@ -30,8 +30,7 @@ def calibrate(plan: Plan, calibration: Calibration, method: str) -> Statistics:
     probe = Probe(plan.network, [*plan.cuts, *layer_inputs])
     extremes, means = extremes_and_means(probe.over(calibration), list(plan.cuts), layer_inputs)
     ranges |= {name: (float(low), float(high)) for name, (low, high) in extremes.items()}
-    # The inputs have limits of their own, and in the tail the largest values are the answer.
-    clipped = [name for name in plan.cuts if name in plan.inner and name not in plan.network.inputs]
+    clipped = [name for name in plan.cuts if _may_be_clipped(plan, name)]
     histograms = {name: Histogram(*ranges[name]) for name in clipped if np.ptp(ranges[name]) > 1e-20}
     if method != "minmax" and histograms:
         for values in probe.over(calibration):
@@ -43,6 +42,13 @@ def calibrate(plan: Plan, calibration: Calibration, method: str) -> Statistics:
             else:
                 ranges[name] = methods.least_error_range(histogram, _function_after(plan, name))
     return Statistics(ranges, {node.name: means[node.inputs[0]] for node in layers})
+
+
+def _may_be_clipped(plan: Plan, name: str) -> bool:
+    """An input has limits of its own, the tail's largest values are the answer, and a mean cancels only rounding."""
+    reader = plan.network.sole_reader(name)
+    is_averaged = reader is not None and reader.op in ("GlobalAveragePool", "AveragePool", "ReduceMean")
+    return name in plan.inner and name not in plan.network.inputs and not is_averaged
 
 
 def _channel_ranges(plan: Plan, calibration: Calibration) -> dict[str, Range]:

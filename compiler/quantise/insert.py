@@ -19,6 +19,7 @@ def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: Weight
     network, draft = plan.network, Draft(plan.network)
     blobs = dict(network.blobs)
     rounded: dict[str, str] = {}
+    named_elsewhere = {*network.outputs, *(name for node in network.nodes for name in node.captured)}
 
     def cut(name: str, real: str) -> None:
         scale, zero_point = grids[name]
@@ -41,7 +42,7 @@ def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: Weight
         inputs = [name if name in exact else rounded.get(name, name) for name in node.inputs]
         if not rule and has_constant_weights(network, node):
             inputs[1:] = quantise_weights(draft, node, grids.get(plan.grid_source(node.inputs[0]), Grid(1.0, 0)))
-        renamed = (name for name in node.outputs if name in plan.cuts and name in network.outputs and not rule)
+        renamed = (name for name in node.outputs if name in plan.cuts and name in named_elsewhere and not rule)
         real = {name: draft.names.fresh(f"{name}/real") for name in renamed}
         outputs = tuple(real.get(name, name) for name in node.outputs)
         draft.nodes.append(replace(node, inputs=tuple(inputs), outputs=outputs, note=rule.reason if rule else ""))

@@ -81,7 +81,8 @@ class Plan:
         fused: set[Node] = set()
         for node in self.network.nodes:
             if node.name in self.host:
-                if self.inner.intersection(node.outputs):
+                # A decoder in the tail keeps the functions before it, but the driver's softmax stands alone.
+                if node.op == "Softmax" or self.inner.intersection(node.outputs):
                     for name in self.network.variables(node):
                         self._finish_table(name)
             elif node not in fused and not self._only_moves(node):

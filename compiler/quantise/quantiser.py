@@ -38,8 +38,8 @@ def quantise(
     """Stored `ranges` take the place of `calibration`, but hold no means with which to correct the biases."""
     check_method(method)
     plan = settled(first_plan(network))
-    if ranges is not None:
-        statistics = Statistics(dict(ranges))
+    if ranges is not None or not plan.cuts:
+        statistics = Statistics(dict(ranges or {}))
     elif calibration is not None:
         statistics = calibrate(plan, calibration, method)
     else:

@@ -13,7 +13,9 @@ def settled(plan: Plan) -> Plan:
     """Moves nodes to the host until all of the others can be placed."""
     names = {node.name for node in plan.network.nodes}
     while True:
-        trial = place(insert_grids(plan, dict.fromkeys(plan.cuts, Grid(1.0, 0)), blank_weights))
+        # Unequal and not round, so that no function happens to be the identity.
+        grids = {name: Grid(0.3 + 0.1 * i / len(plan.cuts), 0) for i, name in enumerate(plan.cuts)}
+        trial = place(insert_grids(plan, grids, blank_weights))
         refused = {node: rule for node, rule in trial.host.items() if node.name in names and node.name not in plan.host}
         if not refused:
             return plan

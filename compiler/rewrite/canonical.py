@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from amaranet.compiler.geometry import slides
 from amaranet.compiler.network import Draft, Network, Node, Quantised
 
 
@@ -22,6 +23,8 @@ def canonicalise(network: Network) -> Network:
             _gemm(draft, node)
         elif node.op == "MatMul" and _is_dense(network, node):
             _matmul(draft, node)
+        elif node.op in ("Conv", "MaxPool", "AveragePool") and node.attributes.get("auto_pad", "").startswith("SAME"):
+            draft.nodes.append(_with_explicit_padding(network, node))
         else:
             draft.nodes.append(node)
     return draft.finish()
@@ -35,6 +38,17 @@ def _does_nothing(network: Network, node: Node) -> bool:
     if node.op in ("Cast", "CastLike") and node.inputs[0] in network.blobs:
         return network.blobs[node.inputs[0]].dtype == network.blobs[node.output].dtype
     return node.op in ("Sum", "Concat") and len(node.inputs) == 1
+
+
+def _with_explicit_padding(network: Network, node: Node) -> Node:
+    """ONNX Runtime, on which calibration runs, ignores dilation when it works out the padding."""
+    sizes = network.shape(node.inputs[0])[2:]
+    kernel = network.shape(node.inputs[1])[2:] if node.op == "Conv" else tuple(node.attributes["kernel_shape"])
+    if not sizes or min(*sizes, *kernel) < 1:
+        return node
+    axes = slides(node, sizes, kernel)
+    attributes = {key: value for key, value in node.attributes.items() if key not in ("auto_pad", "ceil_mode")}
+    return replace(node, attributes=attributes | {"pads": [a.before for a in axes] + [a.after for a in axes]})
 
 
 def _is_dense(network: Network, node: Node) -> bool:

@@ -7,15 +7,12 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper, version_converter
+from onnx import inliner, numpy_helper
 
 from amaranet.compiler.importers import limits
 from amaranet.compiler.network import ARITHMETIC_KEY, Names, Network, Node, blob_of
-from amaranet.compiler.runtime import supports_opset
+from amaranet.compiler.rewrite.opsets import at_known_opset, opset_of
 from amaranet.errors import InputError
-
-OLDEST_OPSET = 13
-"""The first with per-channel scales. Older models are converted to it."""
 
 
 def read_network(model: onnx.ModelProto) -> Network:
@@ -23,7 +20,7 @@ def read_network(model: onnx.ModelProto) -> Network:
         raise InputError("the model has no outputs")
     limits.check_node_count(len(model.graph.node))
     litert = any((entry.key, entry.value) == (ARITHMETIC_KEY, "litert") for entry in model.metadata_props)
-    model = _at_known_opset(inliner.inline_local_functions(model) if model.functions else model)
+    model = at_known_opset(inliner.inline_local_functions(model) if model.functions else model)
     graph = model.graph
     constants = {tensor.name: read_tensor(tensor) for tensor in graph.initializer}
     constants |= {sparse.values.name: read_sparse_tensor(sparse) for sparse in graph.sparse_initializer}
@@ -31,7 +28,9 @@ def read_network(model: onnx.ModelProto) -> Network:
     blobs = {value.name: blob_of(value.name, value.type) for value in graph.input if value.name not in constants}
     nodes = _in_order(_named([Node.from_proto(proto) for proto in graph.node]), {*constants, *blobs})
     domains = {node.op.rpartition(".")[0] for node in nodes}
-    opsets = {"": _opset(model)} | {o.domain: o.version for o in model.opset_import if o.domain and o.domain in domains}
+    opsets = {"": opset_of(model)} | {
+        o.domain: o.version for o in model.opset_import if o.domain and o.domain in domains
+    }
     outputs = tuple(dict.fromkeys(value.name for value in graph.output))
     return Network(nodes, tuple(blobs), outputs, constants, blobs, opsets, litert=litert)
 
@@ -63,34 +62,6 @@ def read_sparse_tensor(sparse: onnx.SparseTensorProto) -> np.ndarray:
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
     return dense
-
-
-def _opset(model: onnx.ModelProto) -> int:
-    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    return max(versions, default=OLDEST_OPSET)
-
-
-def _at_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    version = _opset(model)
-    if version > (newest := onnx.defs.onnx_opset_version()):
-        raise InputError(f"the model has opset {version}, and the installed onnx package knows {newest} at most")
-    target = next((v for v in range(version, OLDEST_OPSET, -1) if supports_opset(v)), OLDEST_OPSET)
-    if target == version:
-        return model
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    # Exporters leave stale shapes behind, at which the converter's own inference would stop.
-    del copy.graph.value_info[:]
-    for output in copy.graph.output:
-        output.type.tensor_type.ClearField("shape")
-    copy.ir_version = max(copy.ir_version, 4)
-    if not any(entry.domain == "" for entry in copy.opset_import):
-        copy.opset_import.append(helper.make_opsetid("", version))
-    try:
-        return version_converter.convert_version(copy, target)
-    except (RuntimeError, IndexError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        cause = str(error).rpartition("failed: ")[2].strip()
-        raise InputError(f"the model's opset {version} cannot be converted to {target}: {cause}") from error
 
 
 def _named(nodes: list[Node]) -> list[Node]:

@@ -1,0 +1,130 @@
+"""ONNX's own node test cases, for each operator that the accelerator has.
+
+Each is compiled as a model calibrated on its input, with its weights and parameters as constants.
+"""
+
+import warnings
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+from amaranet.compiler.frontend import build_graph, normalise_model
+from amaranet.compiler.graph import Subgraph
+from amaranet.compiler.partition import rules
+from amaranet.firmware.ports import from_codes, to_codes
+from amaranet.sim.numpy_graph import run_graph
+from tests.compiler.agreement import host_rules, run_onnx
+
+TYPES = (np.float32, np.float16, np.float64, np.int8, np.uint8, np.int32, np.int64, np.bool_)
+OPS = [op for family in rules.FAMILIES for op in family.ops if "." not in op] + ["QLinearConv", "QLinearMatMul", "Sum"]
+ALL_INPUTS_VARY = ("Add", "Sub", "Mul", "Sum", "Concat")
+# No case of these is in a form that needs the accelerator: a function that changes one float tensor, padding with
+# zeros, or a move of whole pixels or channels. The tests in partition/ have such forms.
+ONLY_ON_THE_HOST = {
+    *(
+        "And",
+        "Cast",
+        "Celu",
+        "Equal",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "Max",
+        "Mean",
+        "Min",
+        "Not",
+        "Or",
+    ),
+    *("Where", "Xor", "DepthToSpace", "Pad", "Tile", "QuantizeLinear", "DequantizeLinear"),
+}
+LEFT_OUT = {
+    "test_negative_pad_axes": "ONNX's shape inference refuses its int32 axes",
+    "test_gemm_high_rank_transpose": "it is newer than ONNX Runtime, and ONNX's converter has no older form of it",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ONNX Runtime gets it wrong",
+}
+
+
+@cache
+def cases_by_operator():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    found = defaultdict(list)
+    for case in cases:
+        nodes, (inputs, outputs) = case.model.graph.node, case.data_sets[0]
+        plain = all(isinstance(v, np.ndarray | np.generic) and v.dtype in TYPES for v in (*inputs, *outputs))
+        if len(nodes) == 1 and plain and inputs and inputs[0].size and case.name not in LEFT_OUT:
+            found[nodes[0].op_type].append(case)
+    return found
+
+
+def prepared(case):
+    """The model, its inputs and its expected outputs."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    graph, (inputs, expected) = model.graph, case.data_sets[0]
+    op, feeds = graph.node[0].op_type, {}
+    for position, (source, value) in enumerate(zip(case.model.graph.input, inputs, strict=True)):
+        if position == 0 or op in ALL_INPUTS_VARY:
+            feeds[source.name] = np.asarray(value)
+        else:
+            graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), source.name))
+    if op in rules.MOVEMENTS.ops and inputs[0].dtype == np.float32:
+        # Moving values is not worth a segment unless something is then done with them.
+        for output in graph.output:
+            graph.node.append(onnx.helper.make_node("Neg", [output.name], [f"{output.name}/negated"]))
+            output.name += "/negated"
+        expected = [-value for value in expected]
+    return model, feeds, expected
+
+
+def frames_of(feeds, blobs):
+    first = feeds[blobs[0].name]
+    if first.shape == blobs[0].shape:
+        return [feeds]
+    return [{name: value[i : i + 1] for name, value in feeds.items()} for i in range(len(first))]
+
+
+def as_the_ports_round_it(graph, frame):
+    ports = (port for segment in graph.segments if isinstance(segment, Subgraph) for port in segment.inputs)
+    rounded = dict(frame)
+    for port in ports:
+        if port.blob.name in frame:
+            grid = port.tensor.scale, port.tensor.zero_point
+            rounded[port.blob.name] = from_codes(to_codes(frame[port.blob.name], *grid), *grid, port.blob.dtype)
+    return rounded
+
+
+def check_case(case):
+    """Returns whether the node ran on the accelerator."""
+    model, feeds, expected = prepared(case)
+    graph = build_graph(model, calibration=lambda blobs: frames_of(feeds, blobs))
+    frames = frames_of(feeds, graph.inputs)
+    results = [run_graph(graph, frame)[0] for frame in frames]
+    # A steep or broken function magnifies the rounding of its input, which is no error of the operator's.
+    unavoidable = [run_onnx(normalise_model(model), as_the_ports_round_it(graph, frame)) for frame in frames]
+    for blob, wanted in zip(graph.outputs, expected, strict=True):
+        ours, best = (
+            np.concatenate([frame[blob.name] for frame in side]) if len(frames) > 1 else side[0][blob.name]
+            for side in (results, unavoidable)
+        )
+        assert (ours.shape, ours.dtype) == (wanted.shape, wanted.dtype), case.name
+        wanted = wanted.astype(float)
+        allowed = 0.02 * np.abs(wanted).max(initial=0) + 1e-6
+        if model.graph.node[0].op_type in rules.FUNCTIONS.ops:
+            allowed = allowed + np.abs(best - wanted)
+        assert (np.abs(ours - wanted) <= allowed).all(), case.name
+    return not host_rules(graph)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_cases(op):
+    if not onnx.defs.has(op):
+        pytest.skip(f"the installed onnx package is older than {op}")
+    placed = [check_case(case) for case in cases_by_operator()[op]]
+    assert any(placed) or (placed and op in ONLY_ON_THE_HOST)
