@@ -12,13 +12,23 @@ from amaranet.compiler.quantise.plan import Plan
 from amaranet.errors import InputError
 
 _SMALLEST_SCALE = 1e-18
+_MOST_WIDENING = 1.3
 
 
 def grid_for(low: float, high: float) -> Grid:
-    """A tensor that was all zeros gets the range 0 to 1."""
+    """`low` is on the grid if that costs little: a SiLU's values crowd there, and would all round one way.
+
+    A tensor that was all zeros gets the range 0 to 1.
+    """
     low, high = min(low, 0.0), max(high, 0.0)
-    scale = float(np.float32(max((high - low or 1.0) / 255, _SMALLEST_SCALE)))
-    return Grid(scale, int(np.clip(round(-low / scale), 0, 255)) - 128)
+    scale = max((high - low or 1.0) / 255, _SMALLEST_SCALE)
+    below = int(-low / scale + 1e-3)
+    if below and -low / below < _MOST_WIDENING * scale:
+        scale = -low / below
+    elif -low > 1e-3 * scale:
+        below += 1
+        scale = max(scale, high / (255 - below))
+    return Grid(float(np.float32(scale)), below - 128)
 
 
 def check_ranges(plan: Plan, ranges: Mapping[str, Range]) -> None:

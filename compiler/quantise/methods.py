@@ -10,10 +10,12 @@ Range = tuple[float, float]
 Function = Callable[[np.ndarray], np.ndarray]
 """What the network does to a value next: the identity, or the element-wise function that alone reads it."""
 
-METHODS = ("minmax", "percentile", "mse")
-DEFAULT_METHOD = "mse"
+METHODS = ("minmax", "percentile", "error")
+DEFAULT_METHOD = "error"
 
 PERCENTILE = 99.999
+NORM = 4
+"""The power of the error that is minimised. Squares would clip the rare large values that make a detection."""
 _CANDIDATES = 128
 
 
@@ -25,19 +27,21 @@ def percentile_range(histogram: Histogram) -> Range:
 
 
 def least_error_range(histogram: Histogram, function: Function) -> Range:
-    """Minimises the squared error after `function`, so that no steps are spent where a SiLU or sigmoid is flat."""
+    """Minimises the error after `function`, so that no steps are spent where a SiLU or sigmoid is flat."""
     edges, counts = histogram.edges, histogram.counts
     at_edges = np.nan_to_num(function(edges.astype(np.float32)).astype(np.float64), posinf=0, neginf=0)
     results = (at_edges[:-1] + at_edges[1:]) / 2
-    # Rounding is noise of a step squared over 12, which the function's slope multiplies.
-    sensitivity = np.concatenate([[0], np.cumsum(counts * (np.diff(at_edges) / np.diff(edges)) ** 2)])
+    # Rounding is uniform noise of up to half a step, which the function's slope multiplies.
+    sensitivity = np.concatenate([[0], np.cumsum(counts * np.abs(np.diff(at_edges) / np.diff(edges)) ** NORM)])
     zero = int(np.argmin(np.abs(edges)))
     lows, highs = (
         np.unique(np.linspace(end, zero, _CANDIDATES, endpoint=False).astype(int)) for end in (0, len(counts))
     )
-    below = np.array([counts[:i] @ (results[:i] - at_edges[i]) ** 2 for i in lows])
-    above = np.array([counts[i:] @ (results[i:] - at_edges[i]) ** 2 for i in highs])
+    below = np.array([counts[:i] @ np.abs(results[:i] - at_edges[i]) ** NORM for i in lows])
+    above = np.array([counts[i:] @ np.abs(results[i:] - at_edges[i]) ** NORM for i in highs])
     widths = edges[highs] - edges[lows, None]
-    errors = below[:, None] + above + (widths / 255) ** 2 / 12 * (sensitivity[highs] - sensitivity[lows, None])
+    errors = (
+        below[:, None] + above + (widths / 510) ** NORM / (NORM + 1) * (sensitivity[highs] - sensitivity[lows, None])
+    )
     best_low, best_high = np.unravel_index(np.argmin(np.where(widths > 0, errors, np.inf)), errors.shape)
     return min(float(edges[lows[best_low]]), 0.0), max(float(edges[highs[best_high]]), 0.0)

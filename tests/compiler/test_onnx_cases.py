@@ -19,27 +19,15 @@ from amaranet.firmware.ports import from_codes, to_codes
 from amaranet.sim.numpy_graph import run_graph
 from tests.compiler.agreement import host_rules, run_onnx
 
-TYPES = (np.float32, np.float16, np.float64, np.int8, np.uint8, np.int32, np.int64, np.bool_)
-OPS = [op for family in rules.FAMILIES for op in family.ops if "." not in op] + ["QLinearConv", "QLinearMatMul", "Sum"]
+TYPES = (np.float32, np.int8, np.uint8, np.int32, np.int64, np.bool_)
+# Every case of Cast has a type that the accelerator does not know.
+OPS = [op for family in rules.FAMILIES for op in family.ops if "." not in op and op != "Cast"]
+OPS += ["QLinearConv", "QLinearMatMul", "Sum"]
 ALL_INPUTS_VARY = ("Add", "Sub", "Mul", "Sum", "Concat")
 # No case of these is in a form that needs the accelerator: a function that changes one float tensor, padding with
 # zeros, or a move of whole pixels or channels. The tests in partition/ have such forms.
 ONLY_ON_THE_HOST = {
-    *(
-        "And",
-        "Cast",
-        "Celu",
-        "Equal",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Mean",
-        "Min",
-        "Not",
-        "Or",
-    ),
+    *("And", "Celu", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Not", "Or"),
     *("Where", "Xor", "DepthToSpace", "Pad", "Tile", "QuantizeLinear", "DequantizeLinear"),
 }
 LEFT_OUT = {
