@@ -122,7 +122,7 @@ _CLASSES = (
 
 
 def load_program(path: str | os.PathLike[str]) -> Program:
-    content = read_bytes(Path(path), MAX_BYTES)
+    content = read_bytes(Path(path), most_bytes=MAX_BYTES)
     try:
         return _parse(content)
     except (InputError, ValueError) as error:
@@ -130,8 +130,8 @@ def load_program(path: str | os.PathLike[str]) -> Program:
 
 
 def _parse(content: bytes) -> Program:
-    if not content or not _MAGIC.startswith(content[: len(_MAGIC)]):
-        raise ValueError("not an Amaranet program" if content else "is empty")
+    if not _MAGIC.startswith(content[: len(_MAGIC)]):
+        raise ValueError("not an Amaranet program")
     if len(content) < _HEADER.size:
         raise ValueError("truncated within its header")
     _, version, checksum, length = _HEADER.unpack_from(content)

@@ -11,7 +11,7 @@ from amaranet.hw.config import PRESETS, Config
 
 ConfigSource = Config | str | os.PathLike[str]
 
-_MAX_BYTES = 1 << 16
+_MAX_BYTES = 1 << 20
 _TYPES = {each.name: type(each.default) for each in fields(Config)} | {"preset": str}
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -25,7 +25,7 @@ def load_config(source: ConfigSource) -> Config:
     path = Path(source)
     if not path.suffix and not path.exists():
         raise InputError(f"{path}: neither a file nor a preset ({', '.join(PRESETS)})")
-    text = read_text(path, _MAX_BYTES)
+    text = read_text(path, most_bytes=_MAX_BYTES)
     try:
         return _from_settings({"name": path.stem} | tomllib.loads(text))
     except (ValueError, RecursionError) as error:

@@ -16,8 +16,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from amaranet.errors import AmaranetWarning, InputError
+from amaranet.files import check_file, reading
 from amaranet.firmware.segments import Blob
-from amaranet.vision.files import check_file, reading, shape_text
+from amaranet.vision.files import shape_text
 
 # zipfile raises RuntimeError for a password or an unknown compression.
 _CORRUPTION = (RuntimeError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from amaranet.errors import InputError
-from amaranet.vision.files import check_file
+from amaranet.files import check_file
 
 # Pillow cannot decode HEIC. It is listed so that a folder of phone pictures is refused, rather than partly read.
 IMAGE_SUFFIXES = frozenset(

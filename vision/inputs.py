@@ -11,10 +11,11 @@ from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
 
 from amaranet.errors import InputError
+from amaranet.files import check_file
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
 from amaranet.vision import arrays
-from amaranet.vision.files import check_file, files_within
+from amaranet.vision.files import files_within
 from amaranet.vision.fitting import ImageInput, Placement
 from amaranet.vision.images import IMAGE_SUFFIXES, check_image, read_image
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from amaranet.errors import InputError
-from amaranet.vision.files import read_text
+from amaranet.files import read_text
 
 MOST_BYTES = 16 * 2**20
 

@@ -10,7 +10,7 @@ from amaranet.compiler.importers import frameworks, limits
 from amaranet.compiler.importers.blame import blaming
 from amaranet.compiler.importers.onnx_file import check_model, load_external_data, parse_onnx
 from amaranet.errors import InputError
-from amaranet.vision.files import check_file, reading
+from amaranet.files import check_file, reading
 from amaranet.vision.images import IMAGE_SUFFIXES
 
 # Browsers add .txt to a prototxt.

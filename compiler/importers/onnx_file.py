@@ -12,7 +12,7 @@ from onnx import external_data_helper, numpy_helper
 from amaranet.compiler.importers import limits
 from amaranet.compiler.importers.blame import blaming
 from amaranet.errors import InputError
-from amaranet.vision.files import check_file, reading
+from amaranet.files import check_file, reading
 
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "QuantizeLinear", "DequantizeLinear")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from amaranet.compiler.lower.passes import Buffer, Stage
+from amaranet.errors import InputError
 
 Order = Literal["channels", "pixels"]
 Aim = Literal["latency", "bandwidth"]
@@ -49,3 +50,8 @@ class Fused:
 
 
 Group = Tiled | Fused
+
+
+class NoRoom(InputError):
+    def __init__(self, choice: str, buffer: Buffer, lacking: int) -> None:
+        super().__init__(f"{choice} does not fit ImageCache: the tensor {buffer.name!r} lacks {lacking:,} bytes")

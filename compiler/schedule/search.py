@@ -25,7 +25,10 @@ def layer_by_layer(lowered: Lowered, goal: Goal, wanted: Mapping[str, Any] | Non
 
 
 def choose_groups(lowered: Lowered, goal: Goal) -> list[Group]:
-    stages, readers = lowered.stages, Readers(lowered)
+    return cheapest_groups(lowered.stages, Readers(lowered), goal)
+
+
+def cheapest_groups(stages: Sequence[Stage], readers: Readers, goal: Goal) -> list[Group]:
     best: list[tuple[float, list[Group]]] = [(0.0, [])]
     for stop in range(1, len(stages) + 1):
         options: list[tuple[Group, float]] = [tile_stage(stages[stop - 1], goal)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from amaranet.compiler.lower.passes import Pass, ceil_div, round_up
 from amaranet.compiler.schedule import costs
-from amaranet.compiler.schedule.choices import Tiling
+from amaranet.compiler.schedule.choices import NoRoom, Tiling
 from amaranet.compiler.schedule.costs import Goal, Traffic
 from amaranet.compiler.schedule.geometry import (
     Reduction,
@@ -17,7 +17,6 @@ from amaranet.compiler.schedule.geometry import (
     ring_shape,
     whole_tiling,
 )
-from amaranet.errors import InputError
 from amaranet.hw.commands import Opcode
 from amaranet.hw.config import Config
 
@@ -139,7 +138,7 @@ def choose_tiling(each: Pass, goal: Goal, name: str, wanted: Mapping[str, Any] |
         if scored:
             return min(scored, key=lambda pair: pair[1])
     lacking = ((smallest or 0) - goal.config.image_words) * goal.config.bus_bytes
-    raise InputError(f"{name}: ImageCache lacks {lacking:,} bytes for tiles of {each.source.buffer.name}")
+    raise NoRoom(f"a tile of {name!r}", each.source.buffer, lacking)
 
 
 def _legal(each: Pass, tiling: Tiling, config: Config) -> Tiling:

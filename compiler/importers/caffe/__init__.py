@@ -18,7 +18,8 @@ from amaranet.compiler.importers.cutting import needed_layers
 from amaranet.compiler.importers.onnx_file import check_model
 from amaranet.compiler.importers.seeding import seed_weights
 from amaranet.errors import InputError
-from amaranet.vision.files import check_file, read_text, visible_entries
+from amaranet.files import check_file, read_text
+from amaranet.vision.files import visible_entries
 
 LAYERS = {**layers.LAYERS, **plain_layers.LAYERS}
 

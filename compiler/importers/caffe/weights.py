@@ -13,7 +13,8 @@ from amaranet.compiler.importers import limits
 from amaranet.compiler.importers.caffe.prototxt import Layer
 from amaranet.compiler.importers.caffe.schema import Caffemodel
 from amaranet.errors import InputError
-from amaranet.vision.files import check_file, reading, shape_text
+from amaranet.files import check_file, reading
+from amaranet.vision.files import shape_text
 
 
 class Need(NamedTuple):

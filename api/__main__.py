@@ -1,0 +1,3 @@
+from amaranet.cli import main
+
+main()

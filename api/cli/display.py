@@ -1,0 +1,158 @@
+"""What the commands print. Names from a model stay text: nothing here is read as markup or as terminal codes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from amaranet.advice import advise
+from amaranet.reporting import Report
+from amaranet.running import OnProgress, Result
+
+_TOP_CLASSES = 5
+_MOST_FRAMES = 20
+_MOST_NAMES = 4
+_NAME_WIDTH = 30
+_LOG_WIDTH = 160
+
+
+def plain(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else "\N{REPLACEMENT CHARACTER}" for c in text)
+
+
+def say(text: str = "") -> None:
+    print(plain(text))
+
+
+def show_table(headings: list[str], rows: list[list[str]], *, text_columns: int) -> None:
+    """The first `text_columns` go to the left, and the figures after them to the right."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < text_columns else "right", no_wrap=index >= text_columns)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    console.print(table)
+
+
+@contextmanager
+def progress_bar(first: str) -> Iterator[OnProgress]:
+    """On a terminal, a bar that leaves no trace. In a log, a line for each quarter."""
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, logged = bar.add_task(plain(first), total=None), 0
+
+        def update(what: str, share: float) -> None:
+            nonlocal logged
+            bar.update(task, description=plain(_shortened(what)).ljust(_NAME_WIDTH), total=1, completed=share)
+            if not console.is_terminal and logged < int(4 * share) < 4:
+                logged = int(4 * share)
+                console.print(f"{share:.0%} done")
+
+        yield update
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :]
+
+
+def show_answers(result: Result) -> None:
+    program, frames = result.program, len(result.frame_names)
+    vectors = [blob for blob in program.outputs if sum(size != 1 for size in blob.shape) == 1 and min(blob.shape) > 0]
+    if len(vectors) == len(program.outputs) == 1:
+        scores = result.outputs[vectors[0].name].reshape(frames, -1)
+        # Some models put a background class first, which label files leave out.
+        labels = ("background", *program.labels) if len(program.labels) == scores.shape[1] - 1 > 1 else program.labels
+        if labels and len(labels) != scores.shape[1]:
+            say(f"There are {len(labels)} labels for {scores.shape[1]} classes, so they are not shown.")
+            labels = ()
+        for name, row in zip(result.frame_names[:_MOST_FRAMES], scores, strict=False):
+            best = np.argsort(-row.astype(float), kind="stable")[: _TOP_CLASSES if frames == 1 else 1]
+            classes = [
+                f"class {index:<4} {row[index]:<9.4g} {labels[index] if labels else ''}".rstrip() for index in best
+            ]
+            say("\n  ".join([f"{name}:", *classes]) if frames == 1 else f"{name}: {classes[0]}")
+        if frames > _MOST_FRAMES:
+            say(f"and {frames - _MOST_FRAMES} more frames; -o DIR saves them all.")
+    else:
+        for name, values in result.outputs.items():
+            extremes = f", from {values.min():.4g} to {values.max():.4g}" if values.size else ""
+            say(f"{name}: {values.dtype} {'x'.join(map(str, values.shape))}{extremes}")
+    if program.note:
+        say(program.note)
+    say()
+
+
+def show_report(report: Report, advice: float | None) -> None:
+    measured = report["cycles"] is not None
+    key = "cycles" if measured else "predicted_cycles"
+    working = [layer for layer in report["layers"] if layer.get(key)]
+    rows = [
+        [
+            _shortened(layer["name"]),
+            layer["op"],
+            f"{layer[key]:,}",
+            f"{layer['macs'] / layer[key] / report['macs_per_cycle']:.0%}" if layer["macs"] else "",
+            *(f"{layer[f'dram_{way}_bytes']:,}" for way in ("read", "write")),
+        ]
+        for layer in working
+    ]
+    if rows:
+        cycles = "cycles" if measured else "predicted cycles"
+        show_table(["layer", "op", cycles, "utilisation", "bytes read", "written"], rows, text_columns=2)
+    if free := sum(layer["placement"] == "accelerator" for layer in report["layers"]) - len(working):
+        say(f"Fused into those, or done by addressing: {free} more.")
+    show_host_nodes(report)
+    say()
+    if measured:
+        _show_measurement(report)
+    else:
+        say("NumPy alone: no RTL was simulated.")
+        show_prediction(report)
+    show_advice(report, advice)
+
+
+def _show_measurement(report: Report) -> None:
+    frames = f" for {report['frames']} frames" if report["frames"] > 1 else ""
+    verdict = "bit-exact with" if report["bit_exact"] else "DIFFERENT FROM"
+    say(f"RTL ({report['config']}, {report['backend']}): {verdict} the NumPy reference.")
+    say(
+        f"{report['cycles']:,} cycles{frames}, {report['utilisation']:.1%} of {report['macs_per_cycle']} MACs a cycle: "
+        f"{report['frames_per_second']:,.1f} frames a second at {report['clock_mhz']:g} MHz."
+    )
+    say(
+        f"DRAM: {report['dram_read_bytes']:,} bytes read, {report['dram_write_bytes']:,} written. "
+        f"Simulated in {report['sim_seconds']:.2f} s."
+    )
+
+
+def show_prediction(report: Report) -> None:
+    if cycles := report["predicted_cycles"]:
+        say(
+            f"Predicted for {report['config']}: {cycles:,} cycles, "
+            f"{report['macs'] / cycles / report['macs_per_cycle']:.1%} of {report['macs_per_cycle']} MACs a cycle: "
+            f"{report['frames'] * report['clock_mhz'] * 1e6 / cycles:,.1f} frames a second at {report['clock_mhz']:g} MHz."
+        )
+
+
+def show_host_nodes(report: Report) -> None:
+    by_reason: dict[str, list[str]] = {}
+    for layer in report["layers"]:
+        if layer["placement"] == "host":
+            by_reason.setdefault(layer["reason"], []).append(f"{layer['name']} ({layer['op']})")
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        say(f"On the host, outside these cycles: {', '.join(names[:_MOST_NAMES])}{more}; {reason}.")
+
+
+def show_advice(report: Report, milliseconds: float | None) -> None:
+    if milliseconds is not None:
+        say()
+        say("\n".join(advise(report, milliseconds)) or f"No layer takes more than {milliseconds:g} ms.")

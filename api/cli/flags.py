@@ -1,0 +1,117 @@
+"""The flags that commands share: one for each field of `amaranet.options.Options`."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from amaranet.errors import InputError
+from amaranet.options import Options
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model file, or a built-in: digits, zynqnet, resnet18, resnet50.")
+]
+ConfigFlag = Annotated[str, typer.Option(metavar="PRESET|FILE", help="small, default, large, or a TOML file.")]
+BackendFlag = Annotated[str, typer.Option(metavar="NAME", help="cocotb, verilator or numpy.")]
+AdviceFlag = Annotated[float | None, typer.Option(metavar="MS", min=0, help="Explain each layer slower than this.")]
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, re.split(r"\s*,\s*|\s+", text.strip("[]() "))))
+
+
+def _names(texts: list[str]) -> list[str]:
+    return [name.strip() for text in texts for name in text.split(",")]
+
+
+def _shapes(texts: list[str]) -> Any:
+    parts = (text.rpartition("=") for text in texts)
+    shapes = {name: tuple(map(int, re.split("[xX\u00d7,]", sizes.strip("[]() ")))) for name, _, sizes in parts}
+    if "" in shapes and len(texts) > 1:
+        raise ValueError
+    return shapes.get("", shapes)
+
+
+@dataclass(frozen=True)
+class _Flag:
+    kind: Any
+    metavar: str | None
+    help: str
+    parse: Callable[[Any], Any] | None = None
+
+
+MODEL_FLAGS = {
+    "input_shape": _Flag(list[str], "[NAME=]1x3x224x224", "An input's shape, if the model leaves it open.", _shapes),
+    "outputs": _Flag(list[str], "A,B", "Cut the model at these tensors.", _names),
+    "weights": _Flag(Path, "FILE", "A prototxt's .caffemodel, or ZynqNet's weights.bin."),
+    "random_weights": _Flag(bool, None, "Fill a bare prototxt with seeded weights, for timing."),
+    "strict": _Flag(bool, None, "Refuse a model that needs ONNX Runtime on the host."),
+    "calibrate": _Flag(Path, "FOLDER|FILE", "Images or a .npy to quantise a float model on."),
+    "calibration_method": _Flag(str, "NAME", "minmax, percentile or mse."),
+    "mean": _Flag(str, "A,B,C", "Subtracted from pixels of 0 to 255, in the model's channel order.", _numbers),
+    "std": _Flag(str, "A,B,C", "Divides pixels after that.", _numbers),
+    "bgr": _Flag(bool, None, "The model takes blue first."),
+    "fit": _Flag(str, "HOW", "crop, letterbox or stretch an image to the input."),
+    "pad_value": _Flag(float, "V", "The pixel value of a letterbox's bars."),
+    "task": _Flag(str, "TASK", "classify."),
+    "labels": _Flag(Path, "FILE", "Class names, one a line."),
+}
+HARDWARE_FLAGS = {
+    "config": _Flag(str, "PRESET|FILE", "small, default, large, or a TOML file."),
+    "optimise": _Flag(str, "AIM", "Schedule for latency or for bandwidth."),
+    "batch": _Flag(int, "N", "Frames to run for each load of the weights."),
+    "schedule": _Flag(Path, "FILE", "Follow this schedule."),
+    "auto_spill": _Flag(bool, None, "Mend the groups of a schedule that do not fit."),
+    "dump_schedule": _Flag(Path, "FILE", "Write the schedule as TOML."),
+    "dump_graph": _Flag(Path, "DIR", "Write each of the compiler's stages as ONNX."),
+    "memory_latency": _Flag(int, "CYCLES", "From a request to its first beat."),
+    "memory_bandwidth": _Flag(float, "BEATS", "A cycle, each way; at most 1."),
+}
+SIMULATION_FLAGS = {
+    "memory_stalls": _Flag(float, "P", "Stall each AXI channel with this chance, and vary the latency."),
+    "seed": _Flag(int, "N", "For those stalls."),
+}
+
+
+def with_flags(*groups: dict[str, _Flag]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command these flags. Their values reach its `**options` as Options takes them."""
+    flags = {name: flag for group in groups for name, flag in group.items()}
+    defaults = {each.name: each.default for each in fields(Options)}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def parsed(**values: Any) -> None:
+            command(**{name: _parse(name, flags.get(name), value) for name, value in values.items()})
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        parameters: Sequence[inspect.Parameter] = own + [_parameter(n, flag, defaults[n]) for n, flag in flags.items()]
+        parsed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return parsed
+
+    return decorate
+
+
+def _parameter(name: str, flag: _Flag, default: Any) -> inspect.Parameter:
+    option = typer.Option(_spelling(name), metavar=flag.metavar, help=flag.help)
+    annotation = Annotated[flag.kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _parse(name: str, flag: _Flag | None, value: Any) -> Any:
+    if not (flag and flag.parse) or value is None:
+        return value
+    try:
+        return flag.parse(value)
+    except ValueError:
+        given = value if isinstance(value, str) else " ".join(value)
+        raise InputError(f"{_spelling(name)} takes {flag.metavar}, not {given!r}") from None
+
+
+def _spelling(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,47 @@
+"""`amaranet run`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from amaranet.cli.flags import (
+    HARDWARE_FLAGS,
+    MODEL_FLAGS,
+    SIMULATION_FLAGS,
+    AdviceFlag,
+    BackendFlag,
+    ModelArgument,
+    with_flags,
+)
+from amaranet.errors import HardwareError
+from amaranet.files import check_folder
+
+
+@with_flags(MODEL_FLAGS, HARDWARE_FLAGS, SIMULATION_FLAGS)
+def command(
+    model: ModelArgument = "digits",
+    source: Annotated[
+        Path | None, typer.Option("-i", "--input", metavar="INPUT", help="An image, a folder, a .npy or a .npz.")
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write outputs.npz and report.json here.")
+    ] = None,
+    backend: BackendFlag = "cocotb",
+    advice: AdviceFlag = None,
+    **options: Any,
+) -> None:
+    """Run a model or a compiled .anp on the simulated RTL, and compare it with NumPy."""
+    from amaranet.cli import display
+    from amaranet.running import run
+
+    if folder:
+        check_folder(folder)
+    with display.progress_bar(f"Compiling {model}") as progress:
+        result = run(model, source, backend=backend, progress=progress, **options)
+    if folder:
+        result.save(folder)
+    display.show_answers(result)
+    display.show_report(result.report, advice)
+    if not result.report["bit_exact"]:
+        raise HardwareError(result.report["mismatch"])

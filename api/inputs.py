@@ -1,0 +1,53 @@
+"""What goes into a program: frames, and the options that shape them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amaranet.firmware.preprocessing import Preprocessing
+from amaranet.firmware.program import AcceleratorSegment, Program
+from amaranet.firmware.segments import Blob
+from amaranet.options import PREPROCESSING, Options
+from amaranet.vision.inputs import Frame, Frames, read_frames
+from amaranet.vision.labels import read_labels
+
+
+def adjust_preprocessing(preprocessing: Preprocessing, options: Options) -> Preprocessing:
+    changes: dict[str, Any] = {name: value for name in PREPROCESSING if (value := getattr(options, name)) is not None}
+    changes |= {name: tuple(np.atleast_1d(changes[name])) for name in ("mean", "std") if name in changes}
+    return replace(preprocessing, **changes)
+
+
+def adjust_labels(labels: tuple[str, ...], options: Options) -> tuple[str, ...]:
+    if isinstance(options.labels, (str, os.PathLike)):
+        return read_labels(Path(options.labels))
+    return labels if options.labels is None else tuple(map(str, options.labels))
+
+
+def program_frames(program: Program, source: Any) -> Frames:
+    quantisation = {
+        binding.port.blob.name: (tensor.scale, tensor.zero_point + 128 * (binding.port.blob.dtype == "uint8"))
+        for segment in program.segments
+        if isinstance(segment, AcceleratorSegment)
+        for binding in segment.inputs
+        if binding.port.blob.dtype in ("int8", "uint8") and (tensor := binding.port.tensor)
+    }
+    return read_frames(source, program.inputs, program.preprocessing, quantisation)
+
+
+def noise_frames(blobs: Sequence[Blob]) -> Frames:
+    """One seeded frame, for timing a model that has no input to hand."""
+    random = np.random.default_rng(0)
+
+    def noise(blob: Blob) -> np.ndarray:
+        kind = np.dtype(blob.dtype)
+        return (random.standard_normal(blob.shape) if kind.kind == "f" else random.integers(0, 256, blob.shape)).astype(
+            kind
+        )
+
+    frame = Frame("random values", {blob.name: noise(blob) for blob in blobs})
+    return Frames(1, lambda: iter([frame]))

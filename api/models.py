@@ -1,0 +1,123 @@
+"""A user's model, whatever its form, with the options applied: as far as the quantised graph."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from amaranet.builtin import NAMES, load_builtin
+from amaranet.compiler import frontend
+from amaranet.compiler.graph import Graph
+from amaranet.compiler.importers import read_model
+from amaranet.errors import AmaranetWarning, InputError
+from amaranet.firmware.preprocessing import Preprocessing
+from amaranet.firmware.segments import Blob
+from amaranet.inputs import adjust_labels, adjust_preprocessing, noise_frames
+from amaranet.options import Options
+from amaranet.vision.inputs import read_frames
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    """As messages give it."""
+    onnx: onnx.ModelProto
+    preprocessing: Preprocessing
+    labels: tuple[str, ...] = ()
+    ranges: Mapping[str, tuple[float, float]] | None = None
+    sample: Path | None = None
+    note: str = ""
+
+
+def open_model(source: object, options: Options) -> Model:
+    """`source` is a built-in's name, a file, or a model in memory."""
+    if isinstance(source, str) and source in NAMES:
+        built_in = load_builtin(source)
+        parts = (built_in.preprocessing, built_in.labels, built_in.ranges, built_in.sample, built_in.note)
+        model = Model(source, built_in.model, *parts)
+    else:
+        is_path = isinstance(source, (str, os.PathLike))
+        name = str(source) if is_path else f"the {type(source).__name__}"
+        if is_path and not Path(name).suffix and not Path(name).exists():
+            raise InputError(f"{name}: no such file, nor a built-in model ({', '.join(NAMES)})")
+        shapes = _input_shapes(options)
+        imported = read_model(
+            source,
+            weights=Path(options.weights) if options.weights else None,
+            random_weights=options.random_weights,
+            input_shape=next(iter(shapes.values())) if isinstance(shapes, dict) else shapes,
+            outputs=options.outputs,
+        )
+        classifies = options.task == "classify" or _gives_vectors(imported)
+        note = "Its weights are random, so its outputs mean nothing." if options.random_weights else ""
+        model = Model(name, imported, Preprocessing(fit="crop" if classifies else "stretch"), note=note)
+    return replace(
+        model,
+        preprocessing=adjust_preprocessing(model.preprocessing, options),
+        labels=adjust_labels(model.labels, options),
+    )
+
+
+def frontend_arguments(model: Model, options: Options, fallback: Any = None) -> dict[str, Any]:
+    """For `frontend.build_graph` or `quantise_model`. A float model with no other data calibrates on `fallback`."""
+    data = options.calibrate
+    ranges = model.ranges if data is None else None
+    warned: list[bool] = []
+
+    def calibration(blobs: tuple[Blob, ...]) -> Iterable[Mapping[str, np.ndarray]]:
+        source = fallback if data is None else data
+        if data is None and not options.random_weights and not warned:
+            warned.append(True)
+            what = "random values" if source is NOISE else "its input alone"
+            message = f"{model.name} is a float model, calibrated on {what}; --calibrate FOLDER gives better accuracy"
+            warnings.warn(message, AmaranetWarning, stacklevel=1)
+        frames = noise_frames(blobs) if source is NOISE else read_frames(source, blobs, model.preprocessing)
+        return (frame.blobs for frame in frames)
+
+    if fallback is None and options.random_weights:
+        fallback = NOISE
+    return {
+        "input_shapes": _input_shapes(options),
+        "outputs": options.outputs,
+        "calibration": None if ranges or (data is None and fallback is None) else calibration,
+        "ranges": ranges,
+        **({"method": options.calibration_method} if options.calibration_method else {}),
+    }
+
+
+NOISE = object()
+"""As a `fallback`: there is no input either."""
+
+
+def build_graph(model: Model, options: Options, fallback: Any = None) -> Graph:
+    with naming(model):
+        return frontend.build_graph(model.onnx, strict=options.strict, **frontend_arguments(model, options, fallback))
+
+
+@contextmanager
+def naming(model: Model) -> Iterator[None]:
+    """The compiler's errors do not know which file they are about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{model.name}: {error}") from None
+
+
+def _input_shapes(options: Options) -> dict[str, tuple[int, ...]] | tuple[int, ...] | None:
+    shapes = options.input_shape
+    if isinstance(shapes, Mapping):
+        return {name: tuple(shape) for name, shape in shapes.items()} or None
+    return None if shapes is None else tuple(shapes)
+
+
+def _gives_vectors(model: onnx.ModelProto) -> bool:
+    def long_axes(dimensions: Sequence[onnx.TensorShapeProto.Dimension]) -> int:
+        return sum(dimension.dim_value != 1 for dimension in dimensions[1:])
+
+    return all(long_axes(output.type.tensor_type.shape.dim) <= 1 for output in model.graph.output)

@@ -1,0 +1,77 @@
+"""The options of `compile` and `run`. The Python functions take them as keywords, and the command line as flags."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from amaranet.errors import InputError
+from amaranet.hw.config_file import ConfigSource
+from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
+
+PathLike = str | os.PathLike[str]
+Shape = Sequence[int]
+
+MOST_BATCH = 256
+PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value")
+TASKS = ("classify",)
+AIMS = ("latency", "bandwidth")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None leaves the choice to the model. docs/python.md describes each."""
+
+    config: ConfigSource | None = None
+
+    input_shape: Shape | Mapping[str, Shape] | None = None
+    outputs: Sequence[str] | None = None
+    weights: PathLike | None = None
+    random_weights: bool = False
+    strict: bool = False
+
+    calibrate: Any = None
+    calibration_method: str | None = None
+
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    bgr: bool | None = None
+    fit: str | None = None
+    pad_value: float | None = None
+    task: str | None = None
+    labels: PathLike | Sequence[str] | None = None
+
+    optimise: str = "latency"
+    batch: int = 1
+    schedule: PathLike | None = None
+    auto_spill: bool = False
+    dump_schedule: PathLike | None = None
+    dump_graph: PathLike | None = None
+
+    memory_latency: int = STANDARD_MEMORY.latency
+    memory_bandwidth: float = STANDARD_MEMORY.bandwidth
+    memory_stalls: float = STANDARD_MEMORY.stalls
+    seed: int = STANDARD_MEMORY.seed
+
+    def __post_init__(self) -> None:
+        if self.task not in (None, *TASKS):
+            raise InputError(f"--task is one of {', '.join(TASKS)}, not {self.task!r}")
+        if self.optimise not in AIMS:
+            raise InputError(f"--optimise is one of {', '.join(AIMS)}, not {self.optimise!r}")
+        if not 1 <= self.batch <= MOST_BATCH:
+            raise InputError(f"--batch is {self.batch}, but must be from 1 to {MOST_BATCH}")
+        self.memory()
+
+    def memory(self) -> MemoryTiming:
+        return MemoryTiming(
+            latency=self.memory_latency, bandwidth=self.memory_bandwidth, stalls=self.memory_stalls, seed=self.seed
+        )
+
+    def given(self) -> list[str]:
+        """The names of those that are not at their defaults."""
+        values = ((each, getattr(self, each.name)) for each in fields(self))
+        return [
+            each.name
+            for each, value in values
+            if (value is not None if each.default is None else value != each.default)
+        ]

@@ -1,0 +1,177 @@
+"""A schedule as TOML that a person can edit."""
+
+import tomllib
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import tomli_w
+
+from amaranet.compiler.lower.passes import Buffer, Lowered, Stage
+from amaranet.compiler.schedule.choices import Fused, Group, NoRoom, Order, Tiled, Tiling
+from amaranet.compiler.schedule.costs import Goal
+from amaranet.compiler.schedule.search import cheapest_groups
+from amaranet.compiler.schedule.strips import Readers, StripPlan
+from amaranet.compiler.schedule.tiles import choose_tiling
+from amaranet.errors import AmaranetWarning, InputError
+from amaranet.files import read_text
+
+FORMAT_VERSION = 1
+_MOST_BYTES = 8 << 20
+_MOST_STRIPS = 4096
+_PLACES = ("chip", "dram")
+_HEADING = """\
+# An Amaranet schedule. Groups run in this order, and every layer is in one.
+# With `strips`, a group's layers go down the map together; `places` keeps what they pass on "chip" or in "dram".
+# With `tiles`, one layer runs from DRAM to DRAM. The compiler chooses any size that is left out.
+
+"""
+
+
+def dump_schedule(groups: Sequence[Group]) -> str:
+    tables = []
+    for group in groups:
+        table: dict[str, Any] = {"layers": [stage.name for stage in group.stages]}
+        if isinstance(group, Tiled):
+            table["tiles"] = [asdict(tiling) for tiling in group.tilings]
+        else:
+            places = {buffer.name: _PLACES[buffer in group.spilled] for buffer in _passed_on(group.stages)}
+            table |= {"strips": group.strips, "places": places}
+        tables.append(table)
+    return _HEADING + tomli_w.dumps({"version": FORMAT_VERSION, "group": tables})
+
+
+def check_tile_sizes(sizes: object) -> dict[str, Any]:
+    names = [each.name for each in fields(Tiling)]
+    _check_keys(sizes, names, "a tile")
+    assert isinstance(sizes, dict)
+    for name, value in sizes.items():
+        if name == "order" and value not in get_args(Order):
+            raise InputError(f"a tile's order is {value!r}, but must be one of {', '.join(get_args(Order))}")
+        if name != "order" and (type(value) is not int or value < 1):
+            raise InputError(f"a tile's {name} is {value!r}, but must be a whole number from 1")
+    return sizes
+
+
+class ScheduleFile:
+    """A `backend.Scheduler`. With `auto_spill`, the compiler schedules anew any group that does not fit."""
+
+    def __init__(self, path: Path, auto_spill: bool) -> None:
+        self.path, self._auto_spill = path, auto_spill
+        text = read_text(path, most_bytes=_MOST_BYTES)
+        try:
+            self._unused = _parse(tomllib.loads(text))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}: not valid TOML: {error}") from None
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def __call__(self, lowered: Lowered, goal: Goal) -> list[Group]:
+        stages, readers = {stage.name: stage for stage in lowered.stages}, Readers(lowered)
+        tables = [table for table in self._unused if any(name in stages for name in table["layers"])]
+        self._unused = [table for table in self._unused if not any(name in stages for name in table["layers"])]
+        try:
+            _check_order([name for table in tables for name in table["layers"]], stages, readers)
+            return [group for table in tables for group in self._groups(table, stages, readers, goal)]
+        except InputError as error:
+            raise InputError(f"the schedule {self.path}: {error}") from None
+
+    def check_all_used(self) -> None:
+        if self._unused:
+            raise InputError(f"the schedule {self.path}: the model has no layer {self._unused[0]['layers'][0]!r}")
+
+    def _groups(self, table: dict, named: dict[str, Stage], readers: Readers, goal: Goal) -> Sequence[Group]:
+        stages = tuple(named[name] for name in table["layers"])
+        try:
+            if len(stages) == 1 and not {"strips", "places"} & set(table):
+                return [_tiled(stages[0], table.get("tiles", [{}]), goal)]
+            return [_fused(stages, table, readers, goal)]
+        except NoRoom as error:
+            if not self._auto_spill:
+                raise InputError(f"{error}; --auto-spill lets the compiler mend this") from None
+            warnings.warn(f"{self.path}: {error}, so the compiler has scheduled it", AmaranetWarning, stacklevel=1)
+            return cheapest_groups(stages, readers, goal)
+
+
+def _parse(document: dict) -> list[dict]:
+    _check_keys(document, ("version", "group"), "a schedule")
+    if document.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(f"has version {document['version']!r}, and this Amaranet reads up to {FORMAT_VERSION}")
+    tables = document.get("group")
+    if not isinstance(tables, list):
+        raise InputError("has no [[group]] tables; --dump-schedule writes one to start from")
+    for number, table in enumerate(tables, 1):
+        try:
+            _check_group(table)
+        except InputError as error:
+            raise InputError(f"group {number}: {error}") from None
+    return tables
+
+
+def _check_group(table: Any) -> None:
+    _check_keys(table, ("layers", "strips", "places", "tiles"), "a group")
+    layers, strips, places = table.get("layers"), table.get("strips", 1), table.get("places", {})
+    if not (isinstance(layers, list) and layers and all(isinstance(name, str) for name in layers)):
+        raise InputError('`layers` must be a list of names, such as ["conv1"]')
+    if type(strips) is not int or not 1 <= strips <= _MOST_STRIPS:
+        raise InputError(f"strips is {strips!r}, but must be a whole number from 1 to {_MOST_STRIPS}")
+    if not isinstance(places, dict) or any(place not in _PLACES for place in places.values()):
+        raise InputError('`places` must give each tensor "chip" or "dram"; put a name with dots in quotes')
+    if "tiles" in table:
+        if len(layers) > 1 or {"strips", "places"} & set(table):
+            raise InputError("`tiles` is for a group of one layer, without `strips` or `places`")
+        tiles = table["tiles"]
+        table["tiles"] = [check_tile_sizes(sizes) for sizes in (tiles if isinstance(tiles, list) else [tiles])]
+
+
+def _check_keys(table: object, keys: Sequence[str], what: str) -> None:
+    if not isinstance(table, dict):
+        raise InputError(f"{what} must be a table, not {table!r}")
+    if unknown := [key for key in table if key not in keys]:
+        raise InputError(f"{what} has no setting {unknown[0]!r}; the settings are {', '.join(keys)}")
+
+
+def _check_order(names: list[str], stages: dict[str, Stage], readers: Readers) -> None:
+    if strangers := [name for name in names if name not in stages]:
+        raise InputError(f"the accelerator segment has no layer {strangers[0]!r}")
+    if missing := [name for name in stages if name not in set(names)]:
+        raise InputError(f"no group has the layer {missing[0]!r}")
+    done: set[Stage] = set()
+    for name in names:
+        if stages[name] in done:
+            raise InputError(f"the layer {name!r} is listed twice")
+        if later := readers.needs[stages[name]] - done:
+            raise InputError(f"the layer {name!r} comes before {min(stage.name for stage in later)!r}, which it reads")
+        done.add(stages[name])
+
+
+def _passed_on(stages: Sequence[Stage]) -> list[Buffer]:
+    read = {view.buffer for stage in stages for view in stage.inputs}
+    return list(dict.fromkeys(stage.output.buffer for stage in stages if stage.output.buffer in read))
+
+
+def _tiled(stage: Stage, tiles: list[dict], goal: Goal) -> Tiled:
+    if len(tiles) not in (1, len(stage.passes)):
+        raise InputError(
+            f"{stage.name!r} has {len(tiles)} tiles: give one, or one for each of its {len(stage.passes)} passes"
+        )
+    wanted = zip(stage.passes, tiles * (len(stage.passes) // len(tiles)), strict=True)
+    return Tiled(stage, tuple(choose_tiling(each, goal, stage.name, sizes)[0] for each, sizes in wanted))
+
+
+def _fused(stages: tuple[Stage, ...], table: dict, readers: Readers, goal: Goal) -> Fused:
+    group, passed_on = Fused(stages, table.get("strips", 1)), _passed_on(stages)
+    touched = {view.buffer.name for stage in stages for view in (stage.output, *stage.inputs)}
+    for name, place in table.get("places", {}).items():
+        buffers = {buffer for buffer in passed_on if buffer.name == name}
+        if not buffers and (place == "chip" or name not in touched):
+            raise InputError(f"{name!r} does not pass between layers of the group of {stages[0].name!r}")
+        if place == "dram":
+            group = replace(group, spilled=group.spilled | buffers)
+    plan = StripPlan(group, readers, goal)
+    if (lacking := plan.words - goal.config.image_words) > 0:
+        last = max(plan.shapes, key=lambda home: plan.addresses[home] + plan.shapes[home].words)
+        raise NoRoom(f"the group of {stages[0].name!r}", last.buffer, lacking * goal.config.bus_bytes)
+    return group

@@ -1,0 +1,102 @@
+"""Runs a program's accelerator segments on a backend, and compares the RTL with the NumPy reference."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from amaranet.compiler.graph_file import load_subgraphs
+from amaranet.errors import InputError
+from amaranet.firmware.program import AcceleratorSegment, Program
+from amaranet.firmware.runtime import Tensors
+from amaranet.hw.commands import Queue
+from amaranet.hw.memory_timing import MemoryTiming
+from amaranet.hw.registers import Activity
+from amaranet.sim.backends import RTL_BACKENDS, RunSegment
+from amaranet.sim.reference import evaluate
+
+BACKENDS = (*RTL_BACKENDS, "numpy")
+
+OnLayer = Callable[[str, float], None]
+"""Is told the layer that is running, and the share of the program's commands that have completed."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first of a tensor's values on which the RTL and NumPy differ."""
+
+    tensor: str
+    index: tuple[int, ...]
+    rtl: int
+    reference: int
+    count: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.count:,} values of {self.tensor!r} differ from NumPy's; "
+            f"the first, at {self.index}, is {self.rtl} and should be {self.reference}"
+        )
+
+
+class Executor:
+    """`accelerate` suits `firmware.runtime.run_frames`. The figures are the RTL's, summed over all its runs."""
+
+    def __init__(self, program: Program, run_segment: RunSegment | None) -> None:
+        self._run_segment = run_segment
+        self._subgraphs = load_subgraphs(program)
+        self._segments = {i: each for i, each in enumerate(program.segments) if isinstance(each, AcceleratorSegment)}
+        self.on_layer: OnLayer = lambda name, share: None
+        self.is_rtl = run_segment is not None
+        self.mismatch: Mismatch | None = None
+        self.cycles = self.read_bytes = self.write_bytes = 0
+        self.seconds = 0.0
+        self.activities = {
+            i: np.zeros((len(each.layers), len(Activity)), np.int64) for i, each in self._segments.items()
+        }
+        """For each segment, cycles by layer and Activity."""
+
+    def reference(self, index: int, inputs: Tensors) -> Tensors:
+        tensors = evaluate(self._subgraphs[index], inputs)
+        return {port.tensor.name: tensors[port.tensor.name] for port in self._subgraphs[index].outputs}
+
+    def accelerate(self, index: int, frames: Sequence[Tensors]) -> Sequence[Tensors]:
+        expected = [self.reference(index, inputs) for inputs in frames]
+        if self._run_segment is None:
+            return expected
+        run = self._run_segment(index, frames, lambda completed: self._report_progress(index, completed))
+        self.cycles += run.counters.cycles
+        self.read_bytes += run.counters.read_bytes
+        self.write_bytes += run.counters.write_bytes
+        self.seconds += run.seconds
+        np.add.at(self.activities[index], self._segments[index].queues[Queue.COMPUTE].layers, run.recording.activities)
+        for ours, theirs in zip(run.outputs, expected, strict=True):
+            for name, values in ours.items():
+                if not self.mismatch and len(wrong := np.argwhere(values != theirs[name])):
+                    first = tuple(wrong[0].tolist())
+                    self.mismatch = Mismatch(name, first, int(values[first]), int(theirs[name][first]), len(wrong))
+        return run.outputs
+
+    def _report_progress(self, index: int, completed: int) -> None:
+        counts = {i: len(segment.queues[Queue.COMPUTE].layers) for i, segment in self._segments.items()}
+        if counts[index]:
+            segment = self._segments[index]
+            layer = segment.layers[segment.queues[Queue.COMPUTE].layers[min(completed, counts[index] - 1)]]
+            self.on_layer(
+                layer.name, (completed + sum(n for i, n in counts.items() if i < index)) / sum(counts.values())
+            )
+
+
+@contextmanager
+def open_executor(program: Program, backend: str, timing: MemoryTiming) -> Iterator[Executor]:
+    check_backend(backend)
+    if backend == "numpy" or not any(isinstance(segment, AcceleratorSegment) for segment in program.segments):
+        yield Executor(program, None)
+    else:
+        with RTL_BACKENDS[backend](program, timing) as run_segment:
+            yield Executor(program, run_segment)
+
+
+def check_backend(backend: str) -> None:
+    if backend not in BACKENDS:
+        raise InputError(f"--backend is one of {', '.join(BACKENDS)}, not {backend!r}")
