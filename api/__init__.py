@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 from amaranet.errors import AmaranetError, AmaranetWarning, HardwareError, InputError, ToolError
 
 if TYPE_CHECKING:
+    from amaranet.checking import check
     from amaranet.compiling import compile_model as compile
+    from amaranet.evaluation import evaluate
     from amaranet.firmware.program import Program
     from amaranet.firmware.program import load_program as load
     from amaranet.hw.config import Config
@@ -22,7 +24,9 @@ _HOMES = {
     "Layers": ("layers", "Layers"),
     "Program": ("firmware.program", "Program"),
     "Result": ("running", "Result"),
+    "check": ("checking", "check"),
     "compile": ("compiling", "compile_model"),
+    "evaluate": ("evaluation", "evaluate"),
     "load": ("firmware.program", "load_program"),
     "run": ("running", "run"),
     "verilog": ("hw.export", "write_verilog"),
@@ -38,7 +42,9 @@ __all__ = [
     "Program",
     "Result",
     "ToolError",
+    "check",
     "compile",
+    "evaluate",
     "load",
     "run",
     "verilog",

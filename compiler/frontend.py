@@ -42,7 +42,7 @@ def build_graph(
     """
     network = normalise(model, input_shapes, outputs)
     if not is_quantised(network):
-        network = quantise(network, calibration, ranges, method)
+        network = quantise(network, calibration, ranges, method).network
     graph = partition(network)
     if strict:
         refuse_host_segments(graph)
@@ -85,7 +85,7 @@ def quantise_model(
 ) -> onnx.ModelProto:
     """The second stage: a QDQ model, from which `build_graph` makes the same graph as from `model`."""
     network = normalise(model, input_shapes, outputs)
-    return (network if is_quantised(network) else quantise(network, calibration, ranges, method)).to_onnx()
+    return (network if is_quantised(network) else quantise(network, calibration, ranges, method).network).to_onnx()
 
 
 def calibrate_ranges(

@@ -6,8 +6,9 @@ import warnings
 
 import typer
 
+from amaranet.cli import check, run, verilog
 from amaranet.cli import compile as compile_command
-from amaranet.cli import run, verilog
+from amaranet.cli import eval as eval_command
 from amaranet.errors import AmaranetError, AmaranetWarning, InputError
 
 app = typer.Typer(
@@ -19,6 +20,8 @@ app = typer.Typer(
 )
 app.command("run")(run.command)
 app.command("compile")(compile_command.command)
+app.command("check")(check.command)
+app.command("eval")(eval_command.command)
 app.command("verilog")(verilog.command)
 
 

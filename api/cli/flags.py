@@ -52,7 +52,7 @@ MODEL_FLAGS = {
     "random_weights": _Flag(bool, None, "Fill a bare prototxt with seeded weights, for timing."),
     "strict": _Flag(bool, None, "Refuse a model that needs ONNX Runtime on the host."),
     "calibrate": _Flag(Path, "FOLDER|FILE", "Images or a .npy to quantise a float model on."),
-    "calibration_method": _Flag(str, "NAME", "minmax, percentile or mse."),
+    "calibration_method": _Flag(str, "NAME", "minmax, percentile or error (the default)."),
     "mean": _Flag(str, "A,B,C", "Subtracted from pixels of 0 to 255, in the model's channel order.", _numbers),
     "std": _Flag(str, "A,B,C", "Divides pixels after that.", _numbers),
     "bgr": _Flag(bool, None, "The model takes blue first."),

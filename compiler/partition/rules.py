@@ -77,7 +77,7 @@ class Rule(Enum):
     )
     FINAL_SOFTMAX = (
         "the driver computes a final softmax",
-        "none is needed; cut it off with --outputs to get the scores",
+        "cut it off with --outputs, if the scores before it will do",
     )
 
     def __init__(self, demand: str, way_out: str) -> None:

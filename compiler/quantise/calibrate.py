@@ -7,7 +7,7 @@ import numpy as np
 from amaranet.compiler.linear import has_constant_weights
 from amaranet.compiler.network import Node
 from amaranet.compiler.quantise import methods
-from amaranet.compiler.quantise.equalise import channel_key, equalised, find_pairs
+from amaranet.compiler.quantise.equalise import channel_key, equalised, find_links
 from amaranet.compiler.quantise.methods import Function, Range
 from amaranet.compiler.quantise.observe import Calibration, Histogram, Probe, extremes_and_means
 from amaranet.compiler.quantise.plan import Plan
@@ -52,7 +52,7 @@ def _may_be_clipped(plan: Plan, name: str) -> bool:
 
 
 def _channel_ranges(plan: Plan, calibration: Calibration) -> dict[str, Range]:
-    if not (tensors := [pair.tensor for pair in find_pairs(plan)]):
+    if not (tensors := [link.tensor for link in find_links(plan)]):
         return {}
     extremes, _ = extremes_and_means(Probe(plan.network, tensors).over(calibration), tensors, by_channel=True)
     return {

@@ -14,7 +14,7 @@ METHODS = ("minmax", "percentile", "error")
 DEFAULT_METHOD = "error"
 
 PERCENTILE = 99.999
-NORM = 4
+NORM = 3
 """The power of the error that is minimised. Squares would clip the rare large values that make a detection."""
 _CANDIDATES = 128
 

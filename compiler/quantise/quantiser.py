@@ -1,6 +1,7 @@
 """Post-training quantisation, as the list of its steps."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from amaranet.compiler.network import Network
@@ -32,9 +33,16 @@ def check_method(method: str) -> None:
         raise InputError(f"there is no range method '{method}': choose from {', '.join(METHODS)}")
 
 
+@dataclass(frozen=True, eq=False)
+class Quantisation:
+    plan: Plan
+    """Its network is the float one, equalised, so that its values are those that `network` approximates."""
+    network: Network
+
+
 def quantise(
     network: Network, calibration: Calibration | None, ranges: Mapping[str, Range] | None, method: str
-) -> Network:
+) -> Quantisation:
     """Stored `ranges` take the place of `calibration`, but hold no means with which to correct the biases."""
     check_method(method)
     plan = settled(first_plan(network))
@@ -49,4 +57,5 @@ def quantise(
     if apart := unshareable(plan, statistics.ranges):
         plan = settled(Plan(plan.network, plan.host | apart))
     grids = choose_grids(plan, statistics.ranges)
-    return insert_grids(plan, grids, partial(quantise_weights, input_means=statistics.input_means))
+    weights = partial(quantise_weights, input_means=statistics.input_means)
+    return Quantisation(plan, insert_grids(plan, grids, weights))

@@ -25,7 +25,7 @@ def quantise_weights(draft: Draft, node: Node, x: Grid, input_means: Mapping[str
     if axis:
         # ONNX stores these by input channel, so that the groups have to share their scales.
         scales = np.resize(scales.reshape(node.attributes.get("group", 1), -1).max(axis=0), len(scales))
-    steps = np.rint(weights / linear.per_output(scales, weights)).clip(-127, 127)
+    steps = _rounded(weights / linear.per_output(scales, weights))
     if node.name in input_means:
         # Rounding the weights shifts each channel's mean, and the bias takes the shift back.
         error = (steps * linear.per_output(scales, weights) - weights) * linear.per_input(
@@ -41,6 +41,23 @@ def quantise_weights(draft: Draft, node: Node, x: Grid, input_means: Mapping[str
         draft.constant(f"{node.name}/weights", _symmetric(stored, scales[: stored.shape[axis]].reshape(shape))),
         draft.constant(f"{node.name}/bias", _symmetric(bias_steps, bias_scales)),
     ]
+
+
+def _rounded(exact: np.ndarray) -> np.ndarray:
+    """Rounds each kernel so that its errors cancel, since neighbouring pixels are much alike."""
+    kernels = exact.reshape(-1, prod(exact.shape[2:]))
+    steps = np.rint(kernels)
+    if kernels.shape[1] > 2:
+        errors = steps - kernels
+        excess = np.rint(errors.sum(axis=1))
+        # Each turn takes back the rounding that went furthest the way of the excess.
+        while (rows := np.flatnonzero(excess)).size:
+            signs = np.sign(excess[rows])
+            taps = (errors[rows] * signs[:, None]).argmax(axis=1)
+            steps[rows, taps] -= signs
+            errors[rows, taps] -= signs
+            excess[rows] -= signs
+    return steps.clip(-127, 127).reshape(exact.shape)
 
 
 def blank_weights(draft: Draft, node: Node, x: Grid) -> list[str]:

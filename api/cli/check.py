@@ -1,0 +1,69 @@
+"""`amaranet check`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from amaranet.cli.flags import MODEL_FLAGS, with_flags
+from amaranet.errors import InputError
+
+if TYPE_CHECKING:
+    from amaranet.compiler.explain import Explanation
+
+_SEGMENT_NAMES = {"Subgraph": "accelerator", "HostSegment": "host (ONNX Runtime)", "SoftmaxSegment": "host (softmax)"}
+
+
+@with_flags(MODEL_FLAGS)
+def command(
+    model: Annotated[str | None, typer.Argument(metavar="MODEL", help="A model file, or a built-in's name.")] = None,
+    limits: Annotated[bool, typer.Option("--limits", help="Print the operators, rules and size limits.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print those as Markdown.")] = False,
+    **options: Any,
+) -> None:
+    """List where each of a model's nodes would run, and why."""
+    from amaranet.checking import check
+
+    if model is None and not limits:
+        raise InputError("check needs a MODEL, or --limits")
+    if limits:
+        _show_limits(markdown)
+    if model is not None:
+        _show_placement(check(model, **options))
+
+
+def _show_limits(markdown: bool) -> None:
+    from amaranet.checking import limit_tables
+    from amaranet.cli import display
+
+    for title, (headings, rows) in limit_tables().items():
+        display.say(f"## {title}\n" if markdown else title)
+        if markdown:
+            display.say("\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)))
+        else:
+            display.show_table(headings, rows, text_columns=len(headings))
+        display.say()
+
+
+def _show_placement(explanation: "Explanation") -> None:
+    from amaranet.cli import display
+
+    nodes = explanation.nodes
+    # Plain lines, not a table that wraps, so that a name can be searched for and given to --outputs.
+    widths = [max((len(getattr(node, field)) for node in nodes), default=0) for field in ("placement", "op")]
+    for node in nodes:
+        rule = f"  [{node.rule.label}]" if node.rule else ""
+        display.say(f"{node.placement:<{widths[0]}}  {node.op:<{widths[1]}}  {node.name}{rule}")
+    display.say()
+    for rule, count in Counter(node.rule for node in nodes if node.rule).items():
+        display.say(f"[{rule.label}] {count} node{'s' * (count > 1)}: {rule.demand}.\n  A way out: {rule.way_out}.")
+    counts = Counter(node.placement for node in nodes)
+    macs = {side: sum(node.macs for node in nodes if node.placement == side) for side in ("accelerator", "host")}
+    display.say(
+        f"Nodes: {counts['accelerator']} on the accelerator, {counts['host']} on the host, {counts['folded']} folded."
+    )
+    display.say(f"MACs a frame: {macs['accelerator']:,} on the accelerator, {macs['host']:,} on the host.")
+    segments = (_SEGMENT_NAMES[type(segment).__name__] for segment in explanation.graph.segments)
+    display.say(f"Segments: {', '.join(segments) or 'none'}.")
+    if not explanation.has_scales:
+        display.say("It is a float model. With --calibrate, the shared-range rule is checked too.")

@@ -1,0 +1,116 @@
+"""`amaranet.evaluate`: how much accuracy a classifier loses to int8, and in which layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from amaranet.compiler import frontend
+from amaranet.compiler.network import Network
+from amaranet.compiler.quantise.methods import DEFAULT_METHOD
+from amaranet.compiler.quantise.noise import LayerError, errors_against_float, rounding_errors
+from amaranet.compiler.quantise.observe import Probe
+from amaranet.compiler.quantise.quantiser import is_quantised, quantise
+from amaranet.compiling import compile_opened
+from amaranet.errors import InputError
+from amaranet.firmware.program import SUFFIX
+from amaranet.inputs import program_frames
+from amaranet.models import frontend_arguments, naming, open_model
+from amaranet.options import Options, PathLike
+from amaranet.reporting import Report
+from amaranet.running import OnProgress, run
+from amaranet.sim.executor import check_backend
+from amaranet.vision.datasets import read_labelled_folder
+
+SAMPLE_IMAGES = 32
+"""How many of the images rank the layers, and calibrate a float model that has no other data."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    top1: float
+    top5: float
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    images: int
+    is_float: bool
+    original: Accuracy
+    """The model as it came, on ONNX Runtime."""
+    int8: Accuracy
+    agreement: float
+    """The share of the images to which both give the same class."""
+    layers: tuple[LayerError, ...]
+    """The worst first."""
+    report: Report
+
+
+def evaluate(
+    model: object,
+    folder: PathLike,
+    *,
+    backend: str = "numpy",
+    limit: int | None = None,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Scores a classifier on a labelled folder, or on `limit` images spread through it. `options` are Options'."""
+    check_backend(backend)
+    if isinstance(model, str | Path) and Path(model).suffix.lower() == SUFFIX:
+        raise InputError(f"{model}: a compiled program holds no float model to compare with; give the model's own file")
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit is {limit}, but must be at least 1")
+    settings = Options(**options)
+    opened = open_model(model, settings)
+    cut = frontend_arguments(opened, settings)
+    with naming(opened):
+        network = frontend.normalise(opened.onnx, cut["input_shapes"], cut["outputs"])
+        scores, classes = _scores_output(network)
+    # Some models put a background class first, which label files leave out.
+    background = int(len(opened.labels) == classes - 1 > 1)
+    examples = _spread(read_labelled_folder(Path(folder), opened.labels, classes=classes - background), limit)
+    images = [image for image, _ in examples]
+    sample = _spread(images, SAMPLE_IMAGES)
+
+    arguments = frontend_arguments(opened, settings, sample)
+    with naming(opened):
+        calibration = arguments["calibration"], arguments["ranges"], arguments.get("method", DEFAULT_METHOD)
+        quantisation = None if is_quantised(network) else quantise(network, *calibration)
+    quantised = replace(opened, onnx=(quantisation.network if quantisation else network).to_onnx())
+    program = compile_opened(quantised, replace(settings, input_shape=None, outputs=None))
+    memory = {name: value for name, value in options.items() if name.startswith("memory_") or name == "seed"}
+    result = run(program, images, backend=backend, progress=progress, **memory)
+
+    probe = Probe(network, [scores])
+    theirs = np.array([probe.run(frame.blobs)[scores].ravel() for frame in program_frames(program, images)])
+    ours = result.outputs[scores].reshape(theirs.shape)
+    frames = (frame.blobs for frame in program_frames(program, sample))
+    layers = errors_against_float(quantisation, frames) if quantisation else rounding_errors(network, frames)
+    truth = np.array([number + background for _, number in examples])
+    agreement = float(np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1)))
+    accuracies = _accuracy(theirs, truth), _accuracy(ours, truth)
+    return Evaluation(len(images), quantisation is not None, *accuracies, agreement, tuple(layers), result.report)
+
+
+def _scores_output(network: Network) -> tuple[str, int]:
+    name, *others = network.outputs
+    sizes = [size for size in network.shape(name) if size != 1]
+    if others or len(sizes) != 1 or sizes[0] < 0:
+        listed = ", ".join(f"'{each}' {network.shape(each)}" for each in network.outputs)
+        raise InputError(f"eval needs one output, with a score for each class, not {listed}; choose it with --outputs")
+    return name, sizes[0]
+
+
+def _spread(items: Sequence[Any], most: int | None) -> list[Any]:
+    """Evenly, because a folder lists its images class by class."""
+    count = min(most or len(items), len(items))
+    return [items[i * len(items) // count] for i in range(count)]
+
+
+def _accuracy(scores: np.ndarray, truth: np.ndarray) -> Accuracy:
+    """Of equal scores the lower class comes first, as `run` shows them."""
+    hits = np.argsort(-scores.astype(np.float32), axis=1, kind="stable")[:, :5] == truth[:, None]
+    return Accuracy(float(hits[:, 0].mean()), float(hits.any(axis=1).mean()))

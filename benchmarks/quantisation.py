@@ -1,0 +1,110 @@
+"""What int8 costs in accuracy with each range method, and what the front end costs in time.
+
+    python benchmarks/quantisation.py [MODEL ...] [--shared ../shared]
+
+Calibration is on COCO photographs and scoring on ImageNet ones, so no image is in both.
+"""
+
+import argparse
+import resource
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from amaranet.compiler import frontend
+from amaranet.compiler.quantise.methods import METHODS
+from amaranet.compiler.quantise.observe import Probe
+from amaranet.firmware.segments import Blob
+from amaranet.models import Model, open_model
+from amaranet.options import Options
+from amaranet.sim.numpy_graph import run_graph
+from amaranet.vision.datasets import read_labelled_folder
+from amaranet.vision.inputs import Source, read_frames
+
+MODELS = ("squeezenet", "resnet18", "yolov5n", "resnet50")
+DETECTOR_IMAGES = 32
+LIKELY_OBJECT = -2.0
+"""The objectness, before its sigmoid, above which a YOLO cell's error counts."""
+
+
+def load(name: str, shared: Path) -> Model:
+    if name == "squeezenet":
+        return open_model(shared / "models/squeezenet1.1.onnx", Options(bgr=True, mean=(104, 117, 123)))
+    if name == "yolov5n":
+        return open_model(shared / "models/yolov5n_heads.onnx", Options(std=255, fit="letterbox", pad_value=114))
+    return open_model(name, Options())
+
+
+def frames(model: Model, source: Source, blobs: tuple[Blob, ...]) -> Iterator[Mapping[str, np.ndarray]]:
+    return (frame.blobs for frame in read_frames(source, blobs, model.preprocessing))
+
+
+def measure(model: Model, shared: Path, images: list[Path]) -> Iterator[tuple[str, list[dict], str]]:
+    """For float and then each method: its name, its outputs on each image, and its times."""
+    network = frontend.normalise(model.onnx)
+    probe = Probe(network, network.outputs)
+    yield "float", [probe.run(frame) for frame in frames(model, images, probe.inputs)], ""
+    for method in METHODS:
+        start = time.perf_counter()
+        graph = frontend.build_graph(
+            model.onnx, calibration=lambda blobs: frames(model, shared / "data/coco/calibration", blobs), method=method
+        )
+        building, outputs, seconds = time.perf_counter() - start, [], []
+        for frame in frames(model, images, graph.inputs):
+            start = time.perf_counter()
+            outputs.append(run_graph(graph, frame)[0])
+            seconds.append(time.perf_counter() - start)
+        yield method, outputs, f"calibrated in {building:.1f} s, {np.median(seconds):.3f} s a NumPy frame"
+
+
+def classifier(model: Model, shared: Path) -> None:
+    images, truth = zip(*read_labelled_folder(shared / "data/imagenet"), strict=True)
+    answers = {}
+    for method, outputs, times in measure(model, shared, list(images)):
+        answers[method] = np.array([scores.argmax() for frame in outputs for scores in frame.values()])
+        top1, agreement = (np.mean(answers[method] == other) for other in (truth, answers["float"]))
+        print(f"  {method:<10} top-1 {top1:.1%}, same class as float {agreement:.1%}  {times}", flush=True)
+
+
+def detector(model: Model, shared: Path) -> None:
+    images = sorted((shared / "data/coco/val").iterdir())[:DETECTOR_IMAGES]
+    cells = {}
+    for method, outputs, times in measure(model, shared, images):
+        heads = (head.reshape(3, 85, -1).swapaxes(1, 2).reshape(-1, 85) for frame in outputs for head in frame.values())
+        cells[method] = np.concatenate(list(heads))
+        likely = cells["float"][:, 4] > LIKELY_OBJECT
+        squares = (cells[method][likely] - cells["float"][likely]) ** 2
+        box, objectness, classes = (np.sqrt(part.mean()) for part in np.split(squares, [4, 5], axis=1))
+        if method != "float":
+            del cells[method]
+            print(f"  {method:<10} RMS error: box {box:.3f}, object {objectness:.3f}, class {classes:.3f}  {times}")
+
+
+def quantised_front_end(model: Model) -> None:
+    quantised = frontend.quantise_model(model.onnx, ranges=model.ranges)
+    start = time.perf_counter()
+    frontend.build_graph(quantised)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"  QDQ model to graph in {time.perf_counter() - start:.1f} s; the process has peaked at {peak:.2f} GiB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(MODELS)}; by default all")
+    parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.models) - set(MODELS):
+        parser.error(f"there is no model {', '.join(unknown)}")
+    for name in arguments.models or MODELS:
+        print(name, flush=True)
+        model = load(name, arguments.shared)
+        if name == "resnet50":
+            quantised_front_end(model)
+        else:
+            (detector if name == "yolov5n" else classifier)(model, arguments.shared)
+
+
+if __name__ == "__main__":
+    main()

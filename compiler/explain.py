@@ -1,0 +1,81 @@
+"""Says where each of a model's nodes runs, and why."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import onnx
+
+from amaranet.compiler.frontend import normalise
+from amaranet.compiler.graph import Graph
+from amaranet.compiler.linear import count_macs
+from amaranet.compiler.network import Network
+from amaranet.compiler.partition.place import place
+from amaranet.compiler.partition.rules import Rule
+from amaranet.compiler.partition.segments import make_graph
+from amaranet.compiler.quantise.methods import DEFAULT_METHOD, Range
+from amaranet.compiler.quantise.observe import Calibration
+from amaranet.compiler.quantise.plan import first_plan
+from amaranet.compiler.quantise.quantiser import is_quantised, quantise
+from amaranet.compiler.quantise.trial import settled, with_made_up_scales
+from amaranet.compiler.rewrite.inputs import InputShapes
+from amaranet.compiler.rewrite.read import cut_at, read_network
+from amaranet.firmware.segments import SoftmaxSegment
+
+
+@dataclass(frozen=True)
+class NodePlacement:
+    name: str
+    op: str
+    placement: Literal["accelerator", "host", "folded"]
+    """A folded node has become a constant, or a part of its neighbour."""
+    rule: Rule | None = None
+    macs: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    nodes: tuple[NodePlacement, ...]
+    graph: Graph
+    """Good for its structure alone, unless `has_scales`."""
+    has_scales: bool
+
+
+def explain(
+    model: onnx.ModelProto,
+    *,
+    input_shapes: InputShapes = None,
+    outputs: Sequence[str] | None = None,
+    calibration: Calibration | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    method: str = DEFAULT_METHOD,
+) -> Explanation:
+    """Takes what `build_graph` takes, but needs no calibration: only the rule on shared ranges depends on that."""
+    network = normalise(model, input_shapes, outputs)
+    has_scales = is_quantised(network) or calibration is not None or ranges is not None
+    if not has_scales:
+        network = with_made_up_scales(settled(first_plan(network)))
+    elif not is_quantised(network):
+        network = quantise(network, calibration, ranges, method).network
+    placement = place(network)
+    graph = make_graph(network, placement)
+    host = {node.name: rule for node, rule in placement.host.items()}
+    if any(isinstance(segment, SoftmaxSegment) for segment in graph.segments):
+        host = dict.fromkeys(host, Rule.FINAL_SOFTMAX)
+    return Explanation(_listed(cut_at(read_network(model), outputs), network, host), graph, has_scales)
+
+
+def _listed(original: Network, compiled: Network, host: Mapping[str, Rule]) -> tuple[NodePlacement, ...]:
+    macs = {node.name: count_macs(compiled, node) for node in compiled.nodes}
+    ops = {node.name: node.op for node in original.nodes if node.op != "Constant"}
+    # A node that a rewrite has added is worth a line only if it brings the host in.
+    harmless = (None, Rule.AFTER_HOST, Rule.FINAL_SOFTMAX, Rule.QUANTISED)
+    ops |= {
+        node.name: node.op for node in compiled.nodes if node.name not in ops and host.get(node.name) not in harmless
+    }
+    return tuple(
+        NodePlacement(name, op, "host" if name in host else "accelerator", host.get(name), macs[name])
+        if name in macs
+        else NodePlacement(name, op, "folded")
+        for name, op in ops.items()
+    )

@@ -1,0 +1,71 @@
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import amaranet
+from amaranet.errors import AmaranetWarning, InputError
+from tests.api.test_checking import command
+from tests.compiler.models import Net
+
+COLOURS = ("red", "green", "blue")
+
+
+def colour_classifier(folder, kind=None, background=False):
+    """Its class is the brightest channel."""
+    net = Net(kind)
+    x = net.round(net.raw_input(np.linspace(0, 255, 192, dtype=np.float32).reshape(1, 3, 8, 8)))
+    weights = np.eye(3 + background, 3, -background, np.int8).reshape(-1, 3, 1, 1) * np.int8(100)
+    x = net.round(net.op("Conv", x, net.op("DequantizeLinear", weights, 0.01)), (1, -128))
+    net.op("Flatten", net.round(net.op("GlobalAveragePool", x), (1, -128)))
+    onnx.save(net.model(), folder / "colours.onnx")
+    return folder / "colours.onnx"
+
+
+@pytest.fixture
+def images(tmp_path):
+    """Three of each colour, and a blue one that is filed as red."""
+    for index, (name, channel) in enumerate([*zip(COLOURS * 3, [0, 1, 2] * 3, strict=True), ("red", 2)]):
+        (tmp_path / "images" / name).mkdir(parents=True, exist_ok=True)
+        pixel = tuple(200 if other == channel else 10 * index for other in range(3))
+        Image.new("RGB", (9, 9), pixel).save(tmp_path / "images" / name / f"{index}.png")
+    return tmp_path / "images"
+
+
+@pytest.mark.parametrize("kind", [None, np.int8])
+@pytest.mark.parametrize("background", [False, True])
+def test_both_sides_are_scored(kind, background, images, tmp_path):
+    result = amaranet.evaluate(colour_classifier(tmp_path, kind, background), images, labels=COLOURS, calibrate=images)
+    assert (result.images, result.is_float, result.agreement) == (10, kind is None, 1)
+    assert (result.original.top1, result.int8.top1, result.int8.top5) == (0.9, 0.9, 1)
+    assert {layer.op for layer in result.layers} == {"Input", "Conv", "GlobalAveragePool"}
+
+
+def test_bad_calibration_shows_in_the_accuracy_and_the_layers(images, tmp_path):
+    dark = np.full((1, 3, 8, 8), 5, np.float32)
+    result = amaranet.evaluate(colour_classifier(tmp_path), images, labels=COLOURS, calibrate=dark)
+    assert result.int8.top1 < 0.5 < result.original.top1
+    assert result.layers[0].error > 0.9
+
+
+def test_without_calibration_data_it_warns(images, tmp_path):
+    with pytest.warns(AmaranetWarning, match="--calibrate"):
+        assert amaranet.evaluate(colour_classifier(tmp_path), images, labels=COLOURS, limit=4).images == 4
+
+
+def test_the_command(images, tmp_path, capsys):
+    (tmp_path / "labels.txt").write_text("\n".join(COLOURS))
+    options = "--labels", tmp_path / "labels.txt", "--calibrate", images
+    status, out, _ = command(capsys, "eval", colour_classifier(tmp_path), "-i", images, *options)
+    assert status == 0
+    assert ["int8", "(numpy)", "90.0%", "100.0%"] in [line.split() for line in out.splitlines()]
+    assert "GlobalAveragePool" in out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"outputs": ["conv1_out"]}, "a score for each class"), ({"limit": 0}, "at least 1"), ({"backend": "x"}, "numpy")],
+)
+def test_what_cannot_be_scored_is_refused(options, message, images, tmp_path):
+    with pytest.raises(InputError, match=message):
+        amaranet.evaluate(colour_classifier(tmp_path), images, **options)

@@ -1,0 +1,212 @@
+import json
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+from amaranet.compiler.frontend import build_graph, calibrate_ranges, normalise, quantise_model
+from amaranet.compiler.quantise.methods import METHODS
+from amaranet.compiler.quantise.noise import errors_against_float, rounding_errors
+from amaranet.compiler.quantise.quantiser import quantise
+from amaranet.errors import InputError
+from amaranet.sim.numpy_graph import run_graph
+from tests.compiler.agreement import check_float, host_rules, layer_kinds, layers, run_onnx
+from tests.compiler.models import Net
+from tests.compiler.random_graphs import random_graph
+
+
+def result(graph, feeds):
+    return np.concatenate([value.ravel() for value in run_graph(graph, feeds)[0].values()])
+
+
+def worst_channel_error(net, graph):
+    """As a fraction of that channel's own peak."""
+    ((name, ours),) = run_graph(graph, net.feeds)[0].items()
+    return (np.abs(ours - net.values[name]).max(axis=(2, 3)) / np.abs(net.values[name]).max(axis=(2, 3))).max()
+
+
+def two_layers():
+    net = Net(None)
+    net.conv(net.op("Relu", net.conv(net.input(1, 3, 32, 32), 8)), 4)
+    return net
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_is_close(method):
+    assert layer_kinds(check_float(two_layers(), method=method)) == ["Conv", "Conv"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_qdq_stage_is_what_is_compiled(seed):
+    net, outputs = random_graph(seed, None)
+    model = net.model(*outputs, net.op("LRN", outputs[0], size=1) if len(net.shape(outputs[0])) == 4 else "x0")
+    before = model.SerializeToString()
+    stage = quantise_model(model, lambda _: [net.feeds])
+    onnx.checker.check_model(stage)
+    direct, again = build_graph(model, calibration=lambda _: [net.feeds]), build_graph(stage)
+    np.testing.assert_array_equal(result(direct, net.feeds), result(again, net.feeds))
+    assert host_rules(direct) == host_rules(again)
+    assert stage.SerializeToString() == quantise_model(model, lambda _: [net.feeds]).SerializeToString()
+    assert model.SerializeToString() == before
+
+
+def test_stored_ranges_give_the_same_grids():
+    net = Net(None)
+    net.conv(net.op("Relu", net.conv(net.conv(net.input(1, 3, 9, 9), 8), 8, (3, 3), group=8)), 4)
+    ranges = json.loads(json.dumps(calibrate_ranges(net.model(), lambda _: [net.feeds])))
+    stored = build_graph(net.model(), ranges=ranges)
+    assert [layer.output for layer in layers(stored)] == [layer.output for layer in layers(check_float(net))]
+    assert worst_channel_error(net, stored) < 0.05
+
+
+def test_a_quantised_model_keeps_its_scales_and_reads_no_data():
+    net = Net()
+    y = net.round(net.conv(net.input(1, 3, 4, 4), 2))
+    (layer,) = layers(build_graph(net.model(), calibration=lambda _: 1 / 0))
+    assert layer.output.scale == net.steps[y]
+
+
+def test_memory_does_not_grow_with_the_frames():
+    net = two_layers()
+
+    def peak(count):
+        tracemalloc.start()
+        calibrate_ranges(net.model(), lambda _: ({"x0": net.normal(1, 3, 32, 32)} for _ in range(count)))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(200) < peak(2) + 200 * net.feeds["x0"].nbytes / 10
+
+
+def test_the_methods_treat_outliers_differently():
+    net = Net(None)
+    x = net.raw_input(net.normal(1, 1, 1000, 1000))
+    net.feeds[x][0, 0, 0, 0] = 30
+    middle = net.op("Conv", x, np.ones((1, 1, 1, 1)))
+    net.op("Conv", middle, np.ones((1, 1, 1, 1)))
+    tops = {m: calibrate_ranges(net.model(), lambda _: [net.feeds], method=m)[middle][1] for m in METHODS}
+    assert 4 < tops["percentile"] < 5
+    assert 15 < tops["error"] < tops["minmax"] == 30
+
+
+def test_no_steps_are_spent_where_the_next_function_is_flat():
+    net = Net(None)
+    x = net.op("Conv", net.input(1, 1, 64, 64), np.full((1, 1, 1, 1), 20.0))
+    net.conv(net.op("Mul", x, net.op("Sigmoid", x)), 2)
+    low, high = calibrate_ranges(net.model(), lambda _: [net.feeds])[x]
+    assert net.values[x].min() < -40 < -8 < low < -2
+    assert high > 0.95 * net.values[x].max()
+
+
+def test_bias_correction_removes_the_shift_that_rounding_the_weights_makes():
+    net = Net(None)
+    weights = np.full((1, 400, 1, 1), 1.4 / 127)
+    weights[0, 0] = 1
+    y = net.op("Conv", net.raw_input(1 + net.normal(1, 400, 8, 8) / 10), weights)
+    ranges = calibrate_ranges(net.model(), lambda _: [net.feeds])
+    corrected, plain = (
+        abs(result(graph, net.feeds).mean() - net.values[y].mean())
+        for graph in (check_float(net), build_graph(net.model(), ranges=ranges))
+    )
+    assert corrected < 0.02 < 1 < plain
+
+
+@pytest.mark.parametrize("limits", [(0.0,), (0.0, 6.0)])
+def test_equalisation_saves_the_small_channels_of_a_depthwise_layer(limits):
+    net = Net(None)
+    gains = np.geomspace(3, 0.03, 8).reshape(8, 1, 1, 1)
+    x = net.op("Clip", net.op("Conv", net.input(1, 1, 16, 16), gains), *limits)
+    net.op("Conv", x, np.ones((8, 1, 3, 3)) / gains, group=8)
+    ranges = calibrate_ranges(net.model(), lambda _: [net.feeds])
+    by_tensor = {name: span for name, span in ranges.items() if not name.endswith("]")}
+    assert worst_channel_error(net, build_graph(net.model(), ranges=ranges)) < 0.04
+    assert worst_channel_error(net, build_graph(net.model(), ranges=by_tensor)) > 0.08
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-9, 1e-30])
+def test_a_dead_channel_keeps_its_bias(size):
+    net = Net(None)
+    weights = net.normal(4, 3, 3, 3) / 4
+    weights[2] *= size
+    net.op("Conv", net.input(1, 3, 8, 8), weights, [0.0, 0, 3, 0])
+    assert worst_channel_error(net, check_float(net)) < 0.05
+
+
+def test_a_dead_tensor_is_harmless():
+    net = Net(None)
+    net.conv(net.op("Relu", net.op("Conv", net.input(1, 3, 4, 4), np.zeros((2, 3, 1, 1)), [-1.0, -2.0])), 3)
+    assert layer_kinds(check_float(net)) == ["Conv", "Conv"]
+
+
+@pytest.mark.parametrize("form", ["concat", "factors after a function", "factors after the layer"])
+def test_boxes_and_scores_never_share_a_scale(form):
+    net = Net(None)
+    x, factors = net.input(1, 8, 8, 8), np.reshape([640.0, 640, 1, 1], (4, 1, 1))
+    if form == "concat":
+        boxes = net.op("Mul", net.conv(x, 2), 640.0)
+        net.op("Concat", boxes, net.op("Sigmoid", net.conv(x, 2)), axis=1)
+    else:
+        net.op("Mul", net.op("Sigmoid", net.conv(x, 4)) if "function" in form else net.conv(x, 4), factors)
+    graph = check_float(net)
+    assert worst_channel_error(net, graph) < 0.05
+    assert host_rules(graph)[-1][1] == "shared-range"
+
+
+def test_a_concatenation_needs_no_tables():
+    net = Net(None)
+    x = net.input(1, 3, 8, 8)
+    inner = net.op("Concat", net.conv(x, 2), net.op("Relu", net.conv(x, 3)), axis=1)
+    net.conv(net.op("Concat", inner, net.conv(x, 4), axis=1), 2)
+    assert "Lookup" not in layer_kinds(check_float(net))
+
+
+def test_a_difference_of_nearly_equal_tensors_stays_on_the_accelerator():
+    net = Net(None)
+    x = net.input(1, 1, 8, 8)
+    net.op("Sub", net.op("Conv", x, np.full((1, 1, 1, 1), 1.001)), x)
+    (_, add) = layers(build_graph(net.model(), calibration=lambda _: [net.feeds], strict=True))
+    assert max(tensor.scale for tensor in add.inputs) <= 32 * add.output.scale
+
+
+def test_the_host_reads_its_own_values_unrounded():
+    net = Net(None)
+    x = net.op("Softmax", net.input(1, 3, 4, 4), axis=1)
+    exact = net.op("LpNormalization", x)
+    model = net.model(net.conv(x, 2), exact)
+    ours = run_graph(build_graph(model, calibration=lambda _: [net.feeds]), net.feeds)[0]
+    np.testing.assert_array_equal(ours[exact], run_onnx(model, net.feeds)[exact])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "needs calibration data"),
+        ({"calibration": lambda _: []}, "no frames"),
+        ({"calibration": lambda _: [{}]}, "nothing for input 'x0'"),
+        ({"calibration": lambda _: [{"x0": np.zeros((1, 3, 8, 8))}]}, "is 1x3x32x32, but a frame is 1x3x8x8"),
+        ({"calibration": lambda b: [{"x0": np.full(b[0].shape, np.nan)}]}, "holds NaN"),
+        ({"calibration": lambda b: [{"x0": np.full(b[0].shape, 3e38)}]}, "reaches NaN or infinity"),
+        ({"ranges": {"x0": (0, 1)}}, "none for tensor 'relu1_out'"),
+        ({"ranges": {"x0": (1, 0)}}, "not a lowest and a highest"),
+        ({"ranges": {}, "method": "best"}, "choose from minmax"),
+    ],
+)
+def test_bad_calibration_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        build_graph(two_layers().model(), **options)
+
+
+def test_the_layer_that_adds_most_error_is_ranked_first():
+    net = Net(None)
+    x = net.conv(net.input(1, 3, 32, 32), 8)
+    spiky = net.op("Exp", net.op("Mul", x, 3.0))
+    net.op("Relu", net.conv(net.op("Tanh", net.conv(spiky, 8)), 4))
+    quantised = quantise(normalise(net.model()), lambda _: [net.feeds], None, "minmax")
+    against_float = errors_against_float(quantised, [net.feeds])
+    assert {layer.name for layer in against_float} == {"x0", "conv0", "exp2", "conv3", "tanh4", "conv5"}
+    for ranked in (against_float, rounding_errors(quantised.network, [net.feeds])):
+        assert ranked[0].name in ("exp2", "conv3")
+        # The last layer inherits a large error, but adds a small one.
+        assert next(layer.error for layer in ranked if layer.name == "conv5") < 0.01
