@@ -12,7 +12,7 @@ from amaranet.compiler.network import Network
 from amaranet.compiler.quantise.methods import DEFAULT_METHOD
 from amaranet.compiler.quantise.noise import LayerError, errors_against_float, rounding_errors
 from amaranet.compiler.quantise.observe import Probe
-from amaranet.compiler.quantise.quantiser import is_quantised, quantise
+from amaranet.compiler.quantise.quantiser import quantise
 from amaranet.compiling import compile_opened
 from amaranet.errors import InputError
 from amaranet.firmware.program import SUFFIX
@@ -78,9 +78,10 @@ def evaluate(
     arguments = frontend_arguments(opened, settings, sample)
     with naming(opened):
         calibration = arguments["calibration"], arguments["ranges"], arguments.get("method", DEFAULT_METHOD)
-        quantisation = None if is_quantised(network) else quantise(network, *calibration)
-    quantised = replace(opened, onnx=(quantisation.network if quantisation else network).to_onnx())
-    program = compile_opened(quantised, replace(settings, input_shape=None, outputs=None))
+        quantisation = None if network.has_scales else quantise(network, *calibration)
+        quantised = quantisation.network if quantisation else frontend.with_scales(network, *calibration)
+    already_applied: dict[str, Any] = dict.fromkeys(("input_shape", "outputs", "calibrate"))
+    program = compile_opened(replace(opened, onnx=quantised.to_onnx()), replace(settings, **already_applied))
     memory = {name: value for name, value in options.items() if name.startswith("memory_") or name == "seed"}
     result = run(program, images, backend=backend, progress=progress, **memory)
 
@@ -88,7 +89,7 @@ def evaluate(
     theirs = np.array([probe.run(frame.blobs)[scores].ravel() for frame in program_frames(program, images)])
     ours = result.outputs[scores].reshape(theirs.shape)
     frames = (frame.blobs for frame in program_frames(program, sample))
-    layers = errors_against_float(quantisation, frames) if quantisation else rounding_errors(network, frames)
+    layers = errors_against_float(quantisation, frames) if quantisation else rounding_errors(quantised, frames)
     truth = np.array([number + background for _, number in examples])
     agreement = float(np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1)))
     accuracies = _accuracy(theirs, truth), _accuracy(ours, truth)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import onnx
 
-from amaranet.compiler.frontend import normalise
+from amaranet.compiler.frontend import normalise, with_scales
 from amaranet.compiler.graph import Graph
 from amaranet.compiler.linear import count_macs
 from amaranet.compiler.network import Network
@@ -16,7 +16,6 @@ from amaranet.compiler.partition.segments import make_graph
 from amaranet.compiler.quantise.methods import DEFAULT_METHOD, Range
 from amaranet.compiler.quantise.observe import Calibration
 from amaranet.compiler.quantise.plan import first_plan
-from amaranet.compiler.quantise.quantiser import is_quantised, quantise
 from amaranet.compiler.quantise.trial import settled, with_made_up_scales
 from amaranet.compiler.rewrite.inputs import InputShapes
 from amaranet.compiler.rewrite.read import cut_at, read_network
@@ -52,11 +51,10 @@ def explain(
 ) -> Explanation:
     """Takes what `build_graph` takes, but needs no calibration: only the rule on shared ranges depends on that."""
     network = normalise(model, input_shapes, outputs)
-    has_scales = is_quantised(network) or calibration is not None or ranges is not None
-    if not has_scales:
+    if has_scales := network.has_scales or calibration is not None or ranges is not None:
+        network = with_scales(network, calibration, ranges, method)
+    else:
         network = with_made_up_scales(settled(first_plan(network)))
-    elif not is_quantised(network):
-        network = quantise(network, calibration, ranges, method).network
     placement = place(network)
     graph = make_graph(network, placement)
     host = {node.name: rule for node, rule in placement.host.items()}

@@ -11,7 +11,7 @@ from amaranet.compiler.partition.rules import Rule
 from amaranet.compiler.partition.segments import make_graph
 from amaranet.compiler.quantise.methods import DEFAULT_METHOD, Range
 from amaranet.compiler.quantise.observe import Calibration
-from amaranet.compiler.quantise.quantiser import is_quantised, measure_ranges, quantise
+from amaranet.compiler.quantise.quantiser import complete, measure_ranges, quantise
 from amaranet.compiler.rewrite.affine import fold_affine_operators
 from amaranet.compiler.rewrite.batch import for_one_frame
 from amaranet.compiler.rewrite.canonical import canonicalise, drop_identities
@@ -36,13 +36,13 @@ def build_graph(
     method: str = DEFAULT_METHOD,
     strict: bool = False,
 ) -> Graph:
-    """A float model needs `ranges`, as `calibrate_ranges` gives them, or `calibration`; a quantised one uses neither.
+    """A float model needs `ranges`, as `calibrate_ranges` gives them, or `calibration`.
 
+    A quantised one keeps its scales, and uses `calibration` only if it gives a layer int8 weights but no output scale.
     `strict` refuses a model that needs ONNX Runtime. A final softmax does not.
     """
     network = normalise(model, input_shapes, outputs)
-    if not is_quantised(network):
-        network = quantise(network, calibration, ranges, method).network
+    network = with_scales(network, calibration, ranges, method)
     graph = partition(network)
     if strict:
         refuse_host_segments(graph)
@@ -61,6 +61,14 @@ def normalise(
     for rewrite in (in_float32, canonicalise, drop_identities, fold_affine_operators, drop_identities):
         network = fold_and_infer(rewrite(network))
     return network
+
+
+def with_scales(
+    network: Network, calibration: Calibration | None, ranges: Mapping[str, Range] | None, method: str
+) -> Network:
+    if network.has_scales:
+        return complete(network, calibration, method)
+    return quantise(network, calibration, ranges, method).network
 
 
 def partition(network: Network) -> Graph:
@@ -84,8 +92,7 @@ def quantise_model(
     method: str = DEFAULT_METHOD,
 ) -> onnx.ModelProto:
     """The second stage: a QDQ model, from which `build_graph` makes the same graph as from `model`."""
-    network = normalise(model, input_shapes, outputs)
-    return (network if is_quantised(network) else quantise(network, calibration, ranges, method).network).to_onnx()
+    return with_scales(normalise(model, input_shapes, outputs), calibration, ranges, method).to_onnx()
 
 
 def calibrate_ranges(
@@ -98,7 +105,7 @@ def calibrate_ranges(
 ) -> dict[str, Range]:
     """Each tensor's lowest and highest value, to store as JSON and pass back as `ranges`."""
     network = normalise(model, input_shapes, outputs)
-    if is_quantised(network):
+    if network.has_scales:
         raise InputError("the model is already quantised, and keeps its own scales")
     return measure_ranges(network, calibration, method)
 

@@ -127,6 +127,11 @@ class Network:
                 readers[name].append(node)
         return readers
 
+    @property
+    def has_scales(self) -> bool:
+        """Whether any activation is quantised. A network with int8 weights alone counts as float."""
+        return any(node.op in ("QuantizeLinear", "DequantizeLinear") for node in self.nodes)
+
     def readers(self, name: str) -> list[Node]:
         return self._readers.get(name, [])
 

@@ -32,6 +32,16 @@ class Grid(NamedTuple):
         """NaN, as a logarithm gives for codes that never occur, becomes zero."""
         return to_codes(np.nan_to_num(values), *self)
 
+    def stretched(self, before: np.ndarray, after: np.ndarray) -> "Grid | None":
+        """The grid of `after`, if that is `before`, which lies on this one, times a positive number."""
+        far = int(np.abs(before).argmax())
+        if not (before.dtype == after.dtype == np.float32 and before[far]):
+            return None
+        factor = float(after[far]) / float(before[far])
+        if not (0 < factor < np.inf and np.allclose(after, before.astype(np.float64) * factor, rtol=1e-6, atol=0)):
+            return None
+        return self._replace(scale=float(np.float32(self.scale * factor)))
+
     def holds(self, values: np.ndarray) -> bool:
         if values.dtype.name in ("int8", "uint8"):
             return True

@@ -20,17 +20,34 @@ from amaranet.firmware.ports import from_codes
 def place_scale(context: Context, node: Node) -> View:
     """A QuantizeLinear or DequantizeLinear."""
     quantises = node.op == "QuantizeLinear"
-    dtype = context.network.blobs[node.output if quantises else node.inputs[0]].dtype
-    require(dtype in ("int8", "uint8"), Rule.QUANTISED)
-    scale, zero_point = (context.constant(name) if name else np.zeros(1) for name in (node.inputs[1], node.input(2)))
-    require(np.ptp(scale) == 0 == np.ptp(zero_point), Rule.QUANTISED)
-    grid = Grid(float(scale.flat[0]), int(zero_point.flat[0]) - (128 if dtype == "uint8" else 0))
+    if (grid := grid_of(context.network, node)) is None:
+        raise Refusal(Rule.QUANTISED)
     state = context.state(node.inputs[0])
     if quantises:
         state = context.on_grid(state, grid)
     assert isinstance(state, View)
     table = from_codes(grid.codes(state.table), *grid, context.network.blobs[node.output].dtype)
-    return replace(state, table=table, grid=grid, trail=(*state.trail, node), unsigned=dtype == "uint8")
+    return replace(
+        state,
+        table=table,
+        grid=grid,
+        trail=(*state.trail, node),
+        unsigned=_integer_type(context.network, node) == "uint8",
+    )
+
+
+def _integer_type(network: Network, node: Node) -> str:
+    return network.blobs[node.output if node.op == "QuantizeLinear" else node.inputs[0]].dtype
+
+
+def grid_of(network: Network, node: Node) -> Grid | None:
+    """That of a QuantizeLinear or DequantizeLinear, if it has 8 bits and one constant scale."""
+    if network.variables(node) != [node.inputs[0]] or (dtype := _integer_type(network, node)) not in ("int8", "uint8"):
+        return None
+    scales, zero_points = (np.unique(network.constants.get(node.input(i), np.zeros(1))) for i in (1, 2))
+    if not len(scales) == len(zero_points) == 1:
+        return None
+    return Grid(float(scales[0]), int(zero_points[0]) - (128 if dtype == "uint8" else 0))
 
 
 def has_uniform_constants(network: Network, node: Node) -> bool:
@@ -96,7 +113,7 @@ def _extend_table(context: Context, node: Node, views: dict[str, View]) -> View:
     trail = tuple(dict.fromkeys(step for view in views.values() for step in view.trail))
     shape = context.network.shape(node.output)
     index = first.index if first.index.shape == shape else np.broadcast_to(first.index, shape)
-    grid = first.grid if first.grid and first.grid.holds(table) else None
+    grid = first.grid and (first.grid if first.grid.holds(table) else first.grid.stretched(first.table, table))
     return replace(first, index=index, table=table, grid=grid, trail=(*trail, node))
 
 

@@ -32,7 +32,7 @@ class Rule(Enum):
     )
     QUANTISED = (
         "a quantised model must give the node's inputs and output one 8-bit scale each",
-        "quantise this node too, or compile the float model and let Amaranet quantise it",
+        "give --calibrate if it is a layer with int8 weights; else quantise it too, or compile the float model",
     )
     WEIGHT_FORMAT = (
         "a quantised model's weights must have 8 bits, and at most one scale for each output channel",

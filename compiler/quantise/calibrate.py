@@ -52,7 +52,7 @@ def _may_be_clipped(plan: Plan, name: str) -> bool:
 
 
 def _channel_ranges(plan: Plan, calibration: Calibration) -> dict[str, Range]:
-    if not (tensors := [link.tensor for link in find_links(plan)]):
+    if plan.network.has_scales or not (tensors := [link.tensor for link in find_links(plan)]):
         return {}
     extremes, _ = extremes_and_means(Probe(plan.network, tensors).over(calibration), tensors, by_channel=True)
     return {

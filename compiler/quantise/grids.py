@@ -64,7 +64,8 @@ def choose_grids(plan: Plan, ranges: Mapping[str, Range]) -> dict[str, Grid]:
     for node in plan.placed:
         if node.op in ("Add", "Sub") and node not in plan.tables and len(plan.network.variables(node)) == 2:
             result = plan.rounded_at[node]
-            coarsest = max(grids.get(plan.grid_source(name), Grid(1.0, 0)).scale for name in node.inputs)
+            sources = map(plan.grid_source, node.inputs)
+            coarsest = max((grids[source].scale for source in sources if source in grids), default=0.0)
             if result in grids and grids[result].scale < coarsest / MAX_ADD_STEP_RATIO:
                 grids[result] = grids[result]._replace(scale=coarsest / MAX_ADD_STEP_RATIO)
     return grids
@@ -73,13 +74,13 @@ def choose_grids(plan: Plan, ranges: Mapping[str, Range]) -> dict[str, Grid]:
 def _share_through_concatenations(plan: Plan, spans: dict[str, Range]) -> None:
     """An input on its concatenation's grid needs no table, and is rounded once instead of twice."""
     joins = {
-        node.output: [source for source in map(plan.grid_source, node.inputs) if source in spans]
+        node.output: parts
         for node in plan.placed
         if node.op == "Concat" and node.output in spans
+        if set(parts := list(map(plan.grid_source, node.inputs))) <= spans.keys()
     }
     for result, parts in joins.items():
-        if parts:
-            spans[result] = min(spans[part][0] for part in parts), max(spans[part][1] for part in parts)
+        spans[result] = min(spans[part][0] for part in parts), max(spans[part][1] for part in parts)
     taken: set[str] = set()
     for result, parts in reversed(joins.items()):
         for part in parts:

@@ -7,6 +7,7 @@ import numpy as np
 
 from amaranet.compiler.network import Network, Node
 from amaranet.compiler.partition import rules
+from amaranet.compiler.partition.elementwise import grid_of
 from amaranet.compiler.quantise.observe import Frames, Probe
 from amaranet.compiler.quantise.quantiser import Quantisation
 
@@ -50,17 +51,14 @@ def errors_against_float(quantisation: Quantisation, frames: Frames) -> list[Lay
 
 def rounding_errors(network: Network, frames: Frames) -> list[LayerError]:
     """For a model that came quantised, only rounding counts: it has no float weights, and clipping may be a ReLU."""
-    nodes = [
-        node for node in network.nodes if node.op == "QuantizeLinear" and network.variables(node) == [node.inputs[0]]
-    ]
-    nodes = [node for node in nodes if network.constants[node.inputs[1]].size == 1]
+    nodes = [node for node in network.nodes if node.op == "QuantizeLinear" and grid_of(network, node)]
     probe = Probe(network, [name for node in nodes for name in (node.inputs[0], node.output)])
 
     def comparisons() -> Comparisons:
         for values in map(probe.run, frames):
             for node in nodes:
-                codes, scale = values[node.output], network.constants[node.inputs[1]]
-                got = (codes.astype(np.float32) - network.constants.get(node.input(2), 0)) * scale
+                codes, scale = values[node.output], network.constants[node.inputs[1]].flat[0]
+                got = (codes.astype(np.float32) - network.constants.get(node.input(2), np.zeros(1)).flat[0]) * scale
                 before = values[node.inputs[0]]
                 yield node.inputs[0], np.where(np.abs(before - got) <= scale, before, got), got
 

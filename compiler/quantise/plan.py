@@ -43,8 +43,10 @@ class Plan:
 
     def grid_source(self, name: str) -> str:
         """The cut whose grid this value lies on."""
-        while name not in self.cuts and name in self.network.producers and not self.made_by_host(name):
-            name = self.network.variables(self.network.producers[name])[0]
+        while name not in self.cuts and (node := self.network.producers.get(name)):
+            if node.name in self.host or node.op in rules.SCALES.ops:
+                break
+            name = self.network.variables(node)[0]
         return name
 
     def _only_moves(self, node: Node) -> bool:
@@ -67,6 +69,8 @@ class Plan:
                 check_node(network, node)
             except Refusal as refusal:
                 self.host.setdefault(node.name, refusal.rule)
+            if node.op in rules.SCALES.ops:
+                origins[node.output] = origins.get(node.inputs[0], node.output)
             if node.name in self.host or node.op not in rules.ELEMENTWISE or self._only_moves(node):
                 continue
             sources = {origins.get(name, name) for name in network.variables(node)}
@@ -85,16 +89,24 @@ class Plan:
                 if node.op == "Softmax" or self.inner.intersection(node.outputs):
                     for name in self.network.variables(node):
                         self._finish_table(name)
-            elif node not in fused and not self._only_moves(node):
+            elif node not in fused and not self._only_moves(node) and node.op not in rules.SCALES.ops:
                 for name in self.network.variables(node):
                     self._need_grid(name, in_table=node in self.tables)
                 if node not in self.tables and node.op not in _KEEPING_GRID:
                     followers = self._fused_after(node)
                     fused.update(followers)
                     self.rounded_at[node] = [node, *followers][-1].output
-                    self._cut(self.rounded_at[node])
+                    if not self._has_own_scale(self.rounded_at[node]):
+                        self._cut(self.rounded_at[node])
         for name in self.network.outputs:
             self._finish_table(name)
+
+    def _has_own_scale(self, name: str) -> bool:
+        """Whether a partly quantised model rounds this value itself before it computes with it."""
+        return name not in self.network.outputs and all(
+            node.op == "QuantizeLinear" or (self._only_moves(node) and all(map(self._has_own_scale, node.outputs)))
+            for node in self.network.readers(name)
+        )
 
     def _fused_after(self, node: Node) -> list[Node]:
         """The clamps that can act before the node's result is rounded, and whatever lies between."""

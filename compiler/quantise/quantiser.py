@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from amaranet.compiler.linear import LINEAR
 from amaranet.compiler.network import Network
-from amaranet.compiler.partition.rules import SCALES
+from amaranet.compiler.partition.place import place
+from amaranet.compiler.partition.rules import Rule
 from amaranet.compiler.quantise.calibrate import Statistics, calibrate
 from amaranet.compiler.quantise.equalise import equalised
 from amaranet.compiler.quantise.grids import check_ranges, choose_grids, unshareable
@@ -16,11 +18,6 @@ from amaranet.compiler.quantise.plan import Plan, first_plan
 from amaranet.compiler.quantise.trial import settled
 from amaranet.compiler.quantise.weights import quantise_weights
 from amaranet.errors import InputError
-
-
-def is_quantised(network: Network) -> bool:
-    """Whether its activations have scales. One with int8 weights alone counts as float."""
-    return any(node.op in SCALES.ops for node in network.nodes)
 
 
 def measure_ranges(network: Network, calibration: Calibration, method: str) -> dict[str, Range]:
@@ -59,3 +56,24 @@ def quantise(
     grids = choose_grids(plan, statistics.ranges)
     weights = partial(quantise_weights, input_means=statistics.input_means)
     return Quantisation(plan, insert_grids(plan, grids, weights))
+
+
+def complete(network: Network, calibration: Calibration | None, method: str) -> Network:
+    """Gives a quantised network the scales that it lacks, if a layer with int8 weights would otherwise be on the host.
+
+    Quantisation-aware training often rounds only the layers' inputs, and leaves residual sums and outputs in float.
+    """
+    layers = [node for node in network.nodes if node.op in LINEAR and node.inputs[1] in network.quantised]
+    plan = Plan(network, {})
+    if calibration is None or not any(plan.rounded_at.get(node) in plan.cuts for node in layers):
+        return network
+    check_method(method)
+    refused = place(network).host
+    if not any(refused.get(node) is Rule.QUANTISED for node in layers):
+        return network
+    float_layers = {node.name: Rule.WEIGHT_FORMAT for node in network.nodes if node.op in LINEAR and node not in layers}
+    at_fault = {node.name: rule for node, rule in refused.items() if rule not in (Rule.QUANTISED, Rule.AFTER_HOST)}
+    plan = Plan(network, first_plan(network).host | float_layers | at_fault)
+    ranges = calibrate(plan, calibration, method).ranges
+    plan = Plan(network, plan.host | unshareable(plan, ranges))
+    return insert_grids(plan, choose_grids(plan, ranges), lambda _, node, __: list(node.inputs[1:]))

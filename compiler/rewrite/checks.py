@@ -29,8 +29,8 @@ def check_network(network: Network) -> Network:
                 raise InputError(f"'{name}', a constant of {node}, holds {'NaN' if has_nan else 'infinity'}")
         if node.op in ("QuantizeLinear", "DequantizeLinear") and node.inputs[1] in network.constants:
             scale = network.constants[node.inputs[1]]
-            if scale.size == 1 and not 0 < scale.item() < np.inf:
-                raise InputError(f"{node} has the scale {scale.item()}, which is not a positive number")
+            if (wrong := scale[~((scale > 0) & (scale < np.inf))]).size:
+                raise InputError(f"{node} has the scale {wrong[0]}, which is not a positive number")
         affine = affine_of(network, node) if node.op == "BatchNormalization" else None
         if affine and not np.isfinite(affine.scale).all():
             raise InputError(f"{node} has a variance that is not positive")

@@ -46,6 +46,12 @@ def test_a_function_that_is_rounded_inside_is_still_one_table():
     assert layer_kinds(check_quantised(net)) == ["Lookup"]
 
 
+def test_dividing_by_a_constant_needs_no_new_scale():
+    net = Net()
+    net.layer("GlobalAveragePool", net.op("Div", net.input(1, 3, 8, 8), 6.0))
+    assert layer_kinds(check_quantised(net)) == ["Lookup", "GlobalAveragePool"]
+
+
 def test_a_second_scale_reads_the_first_table():
     net = Net()
     x = net.layer("Tanh", net.round(net.conv(net.input(1, 3, 8, 8), 8)))

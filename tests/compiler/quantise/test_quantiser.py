@@ -67,6 +67,20 @@ def test_a_quantised_model_keeps_its_scales_and_reads_no_data():
     assert layer.output.scale == net.steps[y]
 
 
+def test_a_model_that_rounds_only_its_layers_inputs_is_completed():
+    net = Net()
+    x = net.op("Relu", net.batch_norm(net.conv(net.input(1, 3, 8, 8), 6, (3, 3))))
+    branch = net.conv(net.layer("Relu", net.conv(net.round(x), 6)), 6)
+    x = net.op("MaxPool", net.op("Relu", net.op("Add", branch, x)), kernel_shape=[2, 2])
+    net.op("Softmax", net.dense(net.round(net.op("Flatten", net.op("GlobalAveragePool", x))), 5))
+    assert ("Gemm", "quantised") in host_rules(build_graph(net.model()))
+    graph = check_float(net, strict=True)
+    weighted = [layer for layer in layers(graph) if layer.macs]
+    assert [layer.inputs[0].scale for layer in weighted] == list(net.steps.values())
+    stored = [values for values in net.constants.values() if values.dtype == np.int8 and values.ndim > 1]
+    assert [np.abs(layer.weights).sum() for layer in weighted] == [np.abs(v.astype(int)).sum() for v in stored]
+
+
 def test_memory_does_not_grow_with_the_frames():
     net = two_layers()
 
