@@ -36,7 +36,7 @@ def build_graph(
     method: str = DEFAULT_METHOD,
     strict: bool = False,
 ) -> Graph:
-    """A float model needs `ranges`, as `calibrate_ranges` gives them, or `calibration`.
+    """A float model needs `ranges`, as `calibrate_ranges` gives them, or `calibration`; with both, `ranges` win.
 
     A quantised one keeps its scales, and uses `calibration` only if it gives a layer int8 weights but no output scale.
     `strict` refuses a model that needs ONNX Runtime. A final softmax does not.

@@ -52,8 +52,8 @@ def _show_placement(explanation: "Explanation") -> None:
     # Plain lines, not a table that wraps, so that a name can be searched for and given to --outputs.
     widths = [max((len(getattr(node, field)) for node in nodes), default=0) for field in ("placement", "op")]
     for node in nodes:
-        rule = f"  [{node.rule.label}]" if node.rule else ""
-        display.say(f"{node.placement:<{widths[0]}}  {node.op:<{widths[1]}}  {node.name}{rule}")
+        why = f"  [{node.rule.label}]" if node.rule else ""
+        display.say(f"{node.placement:<{widths[0]}}  {node.op:<{widths[1]}}  {node.name}{why}")
     display.say()
     for rule, count in Counter(node.rule for node in nodes if node.rule).items():
         display.say(f"[{rule.label}] {count} node{'s' * (count > 1)}: {rule.demand}.\n  A way out: {rule.way_out}.")

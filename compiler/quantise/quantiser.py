@@ -40,15 +40,13 @@ class Quantisation:
 def quantise(
     network: Network, calibration: Calibration | None, ranges: Mapping[str, Range] | None, method: str
 ) -> Quantisation:
-    """Stored `ranges` take the place of `calibration`, but hold no means with which to correct the biases."""
+    """`ranges` override those that `calibration` gives. Alone, they hold no means with which to correct the biases."""
     check_method(method)
     plan = settled(first_plan(network))
-    if ranges is not None or not plan.cuts:
-        statistics = Statistics(dict(ranges or {}))
-    elif calibration is not None:
-        statistics = calibrate(plan, calibration, method)
-    else:
+    if plan.cuts and calibration is None and ranges is None:
         raise InputError("a float model needs calibration data: give --calibrate a folder of images or a .npy file")
+    statistics = calibrate(plan, calibration, method) if plan.cuts and calibration else Statistics({})
+    statistics.ranges.update(ranges or {})
     check_ranges(plan, statistics.ranges)
     plan = equalised(plan, statistics.ranges)
     if apart := unshareable(plan, statistics.ranges):

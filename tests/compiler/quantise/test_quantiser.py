@@ -60,6 +60,12 @@ def test_stored_ranges_give_the_same_grids():
     assert worst_channel_error(net, stored) < 0.05
 
 
+def test_a_given_range_overrides_the_calibrated_one():
+    net = two_layers()
+    graph = build_graph(net.model(), calibration=lambda _: [net.feeds], ranges={"conv2_out": (-5.0, 250.0)})
+    assert (layers(graph)[-1].output.scale, layers(graph)[-1].output.zero_point) == (1, -123)
+
+
 def test_a_quantised_model_keeps_its_scales_and_reads_no_data():
     net = Net()
     y = net.round(net.conv(net.input(1, 3, 4, 4), 2))

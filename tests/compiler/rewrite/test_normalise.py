@@ -238,6 +238,7 @@ def test_scales_must_be_positive(scale):
         ("s = Constant<value_ints=[3, 3]>() y = Reshape(x, s)", "Reshape node"),
         ("s = Constant<value_ints=[99999, 99999]>() z = ConstantOfShape(s) y = Add(x, z)", "past the limit"),
         ("y = MaxPool(x)", "MaxPool node"),
+        ("s = Constant<value_floats=[0.1, 0.2]>() y = PRelu(x, s)", "slopes of 2 for an input of 1x4"),
     ],
 )
 def test_a_damaged_graph_is_refused(body, message):
