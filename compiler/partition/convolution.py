@@ -1,6 +1,7 @@
 """Places convolutions, dense layers, and scales and offsets for each channel."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -14,6 +15,7 @@ from amaranet.compiler.partition.context import Context
 from amaranet.compiler.partition.rules import Refusal, Rule, require
 from amaranet.compiler.partition.views import Pending, View, positions
 from amaranet.compiler.partition.windows import check_window, sliding
+from amaranet.compiler.rewrite.fold import RESHAPES
 from amaranet.firmware.segments import Tensor
 
 
@@ -91,10 +93,10 @@ def place_convolution(context: Context, node: Node) -> Pending:
 def place_dense(context: Context, node: Node) -> Pending:
     x, filters = _filters(context, node)
     rows, depth = x.index.shape
-    if rows == 1 and isinstance(x.source, Tensor) and _is_permutation(x.index[0], prod(x.source.shape)):
+    if rows == 1 and (found := _before_flattening(context, x)):
         # The weights take the map's order, so flattening costs nothing.
-        tensor = context.builder.tensor(x, positions(x.source.shape))
-        weights = np.take(filters.weights, np.argsort(x.index[0]), axis=1).reshape(-1, *tensor.shape)
+        tensor, order = found
+        weights = np.take(filters.weights, np.argsort(order), axis=1).reshape(-1, *tensor.shape)
         shape = (1, 1, len(weights))
     else:
         tensor, _ = context.as_map(node.inputs[0], x, [1])
@@ -110,8 +112,19 @@ def place_dense(context: Context, node: Node) -> Pending:
     return context.pending(node, finish)
 
 
-def _is_permutation(index: np.ndarray, size: int) -> bool:
-    return len(index) == size and bool(np.bincount(index, minlength=size).all())
+def _before_flattening(context: Context, x: View) -> tuple[Tensor, np.ndarray] | None:
+    """The map that has each of a vector's values once, and where in it they are."""
+    if not isinstance(x.source, Tensor):
+        return None
+    size = x.index.size
+    if size == prod(x.source.shape) and np.bincount(x.index[0], minlength=size).all():
+        return context.builder.tensor(x, positions(x.source.shape)), x.index[0]
+    for shape in (context.network.shape(node.inputs[0]) for node in reversed(x.trail) if node.op in RESHAPES):
+        if prod(shape) == size:
+            with suppress(Refusal):
+                arrangement = context.builder.arrange([replace(x, index=x.index.reshape(shape))])
+                return context.builder.tensor(x, arrangement.to_map(x.index)), arrangement.index().ravel()
+    return None
 
 
 def place_affine(context: Context, node: Node, affine: Affine) -> Pending:

@@ -23,7 +23,7 @@ def canonicalise(network: Network) -> Network:
             _gemm(draft, node)
         elif node.op == "MatMul" and _is_dense(network, node):
             _matmul(draft, node)
-        elif node.op in ("Conv", "MaxPool", "AveragePool") and node.attributes.get("auto_pad", "").startswith("SAME"):
+        elif node.op in ("Conv", "MaxPool", "AveragePool"):
             draft.nodes.append(_with_explicit_padding(network, node))
         else:
             draft.nodes.append(node)
@@ -41,14 +41,28 @@ def _does_nothing(network: Network, node: Node) -> bool:
 
 
 def _with_explicit_padding(network: Network, node: Node) -> Node:
-    """ONNX Runtime, on which calibration runs, ignores dilation when it works out the padding."""
+    """Spares ONNX Runtime, on which calibration runs, the two things that it gets wrong.
+
+    It ignores dilation in SAME padding, and before opset 22 it plans for a window that ceil mode then leaves out.
+    """
     sizes = network.shape(node.inputs[0])[2:]
     kernel = network.shape(node.inputs[1])[2:] if node.op == "Conv" else tuple(node.attributes["kernel_shape"])
     if not sizes or min(*sizes, *kernel) < 1:
         return node
     axes = slides(node, sizes, kernel)
+    after = [slide.after for slide in axes]
+    if not node.attributes.get("auto_pad", "").startswith("SAME"):
+        # How far the last window reaches past the padding; negative where it stops short.
+        overhangs = [
+            (s.output - 1) * s.stride + (s.kernel - 1) * s.dilation + 1 - (s.before + size + s.after)
+            for s, size in zip(axes, sizes, strict=True)
+        ]
+        would_count = node.attributes.get("count_include_pad") and max(overhangs) > 0
+        if not node.attributes.get("ceil_mode") or min(overhangs) >= 0 or would_count:
+            return node
+        after = [padding + max(overhang, 0) for padding, overhang in zip(after, overhangs, strict=True)]
     attributes = {key: value for key, value in node.attributes.items() if key not in ("auto_pad", "ceil_mode")}
-    return replace(node, attributes=attributes | {"pads": [a.before for a in axes] + [a.after for a in axes]})
+    return replace(node, attributes=attributes | {"pads": [slide.before for slide in axes] + after})
 
 
 def _is_dense(network: Network, node: Node) -> bool:

@@ -13,7 +13,7 @@ MOST_PIXELS = 400
 
 def random_graph(seed, kind=np.int8, steps=8):
     """`kind` is as for Net. The outputs are all of the values that nothing reads."""
-    net = Net(kind, seed)
+    net = Net(kind, seed, opset=22)  # The first whose shape inference is right about ceil mode.
     maps = [net.input(1, _between(net, 1, 12), _between(net, 4, 14), _between(net, 4, 14))]
     maps.append(_conv(net, maps[0]))
     while len(maps) < steps + 1:

@@ -13,8 +13,7 @@ SEEDS = range(40)
 def test_a_quantised_graph_agrees_with_onnx_runtime(seed):
     net, outputs = random_graph(seed, np.uint8 if seed % 2 else np.int8)
     compiled = check_quantised(net, *outputs)
-    # Moving an input's values, and nothing else, is the one thing that is not worth a segment.
-    assert {op for op, _ in host_rules(compiled)} <= {"Slice", "Reshape", "Transpose"}
+    assert host_rules(compiled) == []
 
 
 @pytest.mark.parametrize("seed", range(100, 120))

@@ -90,6 +90,13 @@ def test_a_matrix_product_with_a_bias(kind, shape):
     assert layer.macs == np.prod(shape) * 7
 
 
+def test_flattening_a_part_of_a_map():
+    net = Net()
+    part = net.op("Slice", net.round(net.conv(net.input(1, 2, 12, 12), 6)), [2, 1], [5, 12], [1, 2])
+    net.round(net.dense(net.op("Flatten", part), 10))
+    assert layer_kinds(check_quantised(net)) == ["Conv", "Subsample", "SelectChannels", "Conv"]
+
+
 def test_gemm_with_every_attribute():
     net = Net()
     net.layer("Gemm", net.input(6, 3), net.weights(6, 4, axis=1), net.normal(1, 4), transA=1, alpha=-0.5, beta=2.0)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from amaranet.compiler.frontend import build_graph
+from amaranet.sim.numpy_graph import run_graph
 from tests.compiler.agreement import check_quantised, layer_kinds, layers
 from tests.compiler.models import Net
 
@@ -32,6 +34,15 @@ def test_average_pooling(window, with_padding):
     net = Net(np.uint8, opset=19)
     net.layer("AveragePool", net.input(1, 3, 7, 6), count_include_pad=with_padding, **window)
     assert layer_kinds(check_quantised(net)) == ["AveragePool"]
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_window_that_ceil_mode_leaves_out_does_not_upset_calibration(op):
+    net = Net(None)
+    x = net.op(op, net.input(1, 3, 5, 6), kernel_shape=[2, 3], strides=[2, 2], pads=[1, 0, 1, 0], ceil_mode=1)
+    y = net.dense(net.op("Flatten", x), 4)
+    graph = build_graph(net.model(), calibration=lambda _: [net.feeds], strict=True)
+    np.testing.assert_allclose(run_graph(graph, net.feeds)[0][y], net.values[y], atol=0.05)
 
 
 def test_max_pooling_before_the_rounding():
