@@ -175,7 +175,7 @@ class Compute:
 Command = Transfer | Compute
 
 
-def command_kind(queue: Queue) -> type[Command]:
+def command_kind(queue: Queue) -> type:
     return Compute if queue == Queue.COMPUTE else Transfer
 
 
@@ -189,7 +189,7 @@ def encode(command: Command) -> bytes:
 
 def decode(queue: Queue, encoded: bytes) -> Command:
     """Raises ValueError for an illegal command."""
-    command: Command = unpack(command_kind(queue), int.from_bytes(encoded, "little"))  # type: ignore[arg-type]
+    command: Command = unpack(command_kind(queue), int.from_bytes(encoded, "little"))
     if QUEUE_OF[command.opcode] != queue:
         raise ValueError(f"{command.opcode.name} does not belong in the {queue.name.lower()} queue")
     return command

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from functools import cache
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,10 @@ class Member:
     offset: int
     bits: Bits
 
+    @property
+    def is_record(self) -> bool:
+        return is_dataclass(self.kind)
+
 
 @cache
 def members(kind: Any) -> tuple[Member, ...]:
@@ -80,7 +82,7 @@ def pack(record: Any) -> int:
     return packed
 
 
-def unpack(kind: type[T], packed: int) -> T:
+def unpack(kind: Any, packed: int) -> Any:
     """Raises ValueError if a field holds no member of its enumeration."""
     values = {}
     for member in members(kind):
@@ -88,5 +90,5 @@ def unpack(kind: type[T], packed: int) -> T:
         value = (packed >> member.offset & (1 << bits.width) - 1) + (bits.lowest > 0)
         if value > bits.highest:
             value -= 1 << bits.width
-        values[member.name] = unpack(member.kind, value) if is_dataclass(member.kind) else member.kind(value)
+        values[member.name] = unpack(member.kind, value) if member.is_record else member.kind(value)
     return kind(**values)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -14,9 +15,20 @@ from amaranet.hw.config import Config
 from amaranet.hw.verilog_cache import accelerator_source
 from amaranet.sim.toolchain import find_toolchain
 
-_FAST = ("-O3", "--x-assign", "fast", "--x-initial", "fast", "-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O2")
+_FAST = (
+    "-O3",
+    "--x-assign",
+    "fast",
+    "--x-initial",
+    "fast",
+    "--no-assert",
+    "-fno-dfg",
+    "-fno-table",
+    "-MAKEFLAGS",
+    "OPT_FAST=-O2 OPT_GLOBAL=-O2",
+)
 _QUICK_TO_BUILD = ("-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0")
-_MODEL_SOURCES = ("bench.sv", "model.cpp", "axi_memory.h", "recorder.h")
+_MODEL_SOURCES = ("bench.sv", "model.cpp", "axi_memory.h", "recorder.h", "fast_signs.h")
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +56,12 @@ def build_cocotb_design(top: str, verilog: str, wave: bool = False) -> Path:
 def _bench_sources(config: Config, extra: str) -> dict[str, str]:
     harness = resources.files("amaranet.sim") / "harness"
     sources = {name: (harness / name).read_text() for name in (extra, *_MODEL_SOURCES)}
-    return sources | {"amaranet.v": accelerator_source(config)}
+    return sources | {"amaranet.v": _stagger_memories(accelerator_source(config))}
+
+
+def _stagger_memories(verilog: str) -> str:
+    """Adds unused rows. Memories 4 KiB apart, all read at one row, evict each other from a CPU's cache."""
+    return re.sub(r"(?m)^(  reg \S+ \w+ \[)(\d{3,})(?=:0\];)", lambda row: f"{row[1]}{int(row[2]) + 16}", verilog)
 
 
 def _verilate_for_cocotb(what: str, top: str, sources: dict[str, str], flags: Sequence[str], wave: bool) -> Path:

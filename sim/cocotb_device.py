@@ -7,8 +7,8 @@ from cocotb.task import resume
 from cocotb.triggers import ClockCycles, FallingEdge, First, RisingEdge, Timer
 
 from amaranet.errors import HardwareError
-from amaranet.sim.device import SimulatedDevice
 from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
+from amaranet.sim.device import SimulatedDevice
 from amaranet.sim.model import Model
 
 _CLOCK_NS = 10
@@ -16,7 +16,7 @@ _PATIENCE = 64
 
 
 class CocotbDevice(SimulatedDevice):
-    """Make one with `await CocotbDevice.start(dut)`. Its methods block, so call the driver through cocotb's `bridge`."""
+    """Made by `await CocotbDevice.start(dut)`. Its methods block, so call the driver through cocotb's `bridge`."""
 
     def __init__(self, dut: Any, timing: MemoryTiming) -> None:
         # The model is linked into the simulator, which is this process.

@@ -5,9 +5,9 @@ from typing import Any
 
 from amaranet.errors import HardwareError
 from amaranet.hw.config import Config
+from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
 from amaranet.sim.build import build_library
 from amaranet.sim.device import SimulatedDevice
-from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
 from amaranet.sim.model import Model, call
 
 

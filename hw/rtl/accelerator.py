@@ -17,27 +17,31 @@ from amaranet.hw.rtl.register_file import RegisterFile
 from amaranet.hw.rtl.sequencer import Sequencer
 from amaranet.hw.rtl.supervisor import Supervisor
 
-Trace = data.StructLayout({"starts": len(Queue), "completions": len(Queue), "activity": Activity, "busy": 1})
+Probe = data.StructLayout({"starts": len(Queue), "completions": len(Queue), "activity": Activity, "busy": 1})
 """What happens in a cycle, for a bench or a logic analyser. The port may be left open."""
 
 
 class Accelerator(wiring.Component):
-    """An AXI4 master to memory, an AXI4-Lite slave for registers, and a level interrupt, all in the `sync` domain."""
+    """An AXI4 master to memory, an AXI4-Lite slave for registers, and a level interrupt, all on one clock."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         super().__init__(
             {
+                "aclk": In(1),
+                "aresetn": In(1),
                 "m_axi": Out(axi.axi4(config.bus_bytes)),
                 "s_axi": In(axi.axi4_lite(ADDRESS_BITS)),
                 "irq": Out(1),
-                "trace": Out(Trace),
+                "probe": Out(Probe),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
+        m.domains.sync = domain = ClockDomain(local=True)
+        m.d.comb += [domain.clk.eq(self.aclk), domain.rst.eq(~self.aresetn)]
         m.submodules.registers = registers = RegisterFile()
         m.submodules.supervisor = supervisor = Supervisor()
         m.submodules.counters = counters = Counters(config)
@@ -83,10 +87,10 @@ class Accelerator(wiring.Component):
             self.irq.eq(status.interrupt & registers.interrupt_enable[0]),
         ]
         m.d.sync += [
-            self.trace.starts.eq(sequencer.starts),
-            self.trace.completions.eq(sequencer.completions),
-            self.trace.activity.eq(counters.activity),
-            self.trace.busy.eq(status.busy),
+            self.probe.starts.eq(sequencer.starts),
+            self.probe.completions.eq(sequencer.completions),
+            self.probe.activity.eq(counters.activity),
+            self.probe.busy.eq(status.busy),
         ]
         self._map_registers(m, registers, supervisor, sequencer, memory, counters)
         return m
@@ -129,21 +133,3 @@ class Accelerator(wiring.Component):
                 sequencer.lengths[queue].eq(getattr(registers, f"{name}_length")),
                 getattr(registers, f"{name}_completed").eq(sequencer.completed[queue]),
             ]
-
-
-class AxiClocked(wiring.Component):
-    """The accelerator with AXI's own clock and active-low reset, as the Verilog has it."""
-
-    def __init__(self, config: Config) -> None:
-        self._core = Accelerator(config)
-        super().__init__({"aclk": In(1), "aresetn": In(1), **self._core.signature.members})
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        m.domains.sync = domain = ClockDomain(local=True)
-        m.submodules.core = core = self._core
-        m.d.comb += [domain.clk.eq(self.aclk), domain.rst.eq(~self.aresetn)]
-        m.d.comb += [self.irq.eq(core.irq), self.trace.eq(core.trace)]
-        wiring.connect(m, core.m_axi, wiring.flipped(self.m_axi))
-        wiring.connect(m, wiring.flipped(self.s_axi), core.s_axi)
-        return m

@@ -1,6 +1,6 @@
 """ImageCache: the activations on chip."""
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,7 +14,7 @@ from amaranet.hw.rtl.layouts import (
     word_shape,
     write_port,
 )
-from amaranet.hw.rtl.pipeline import delay, register, signed_lane
+from amaranet.hw.rtl.pipeline import delay, named, register
 
 
 class ImageCache(wiring.Component):
@@ -56,10 +56,18 @@ class ImageCache(wiring.Component):
         for row, word in enumerate(self.column):
             padded = Mux(enables[row], banks.words[row], padding.replicate(config.bus_bytes))
             m.d.comb += word.eq(register(m, f"column_{row}_padded", padded))
+        words = self._align(m, banks.words[: config.input_lanes // config.bus_bytes + 1], skip)
         for lane, byte in enumerate(self.run):
             index, position = divmod(lane, config.bus_bytes)
-            if position == 0:
-                aligned = Cat(banks.words[index : index + 2]).bit_select(skip << 3, 8 * config.bus_bytes)
-            padded = Mux(inside[lane], signed_lane(aligned, position).as_unsigned(), padding)
+            padded = Mux(inside[lane], words[index].word_select(position, 8), padding)
             m.d.comb += byte.eq(register(m, f"run_{lane}_padded", padded))
         return m
+
+    def _align(self, m: Module, words: list[Value], skip: Value) -> list[Value]:
+        """Drops `skip` bytes from the front, a power of two at a time."""
+        for bit in reversed(range(len(skip))):
+            bits = 8 << bit
+            moved = [Cat(word[bits:], after[:bits]) for word, after in zip(words, [*words[1:], words[-1]], strict=True)]
+            pairs = enumerate(zip(moved, words, strict=True))
+            words = [named(m, f"aligned_{bit}_{index}", Mux(skip[bit], *pair)) for index, pair in pairs]
+        return words

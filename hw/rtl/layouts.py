@@ -1,6 +1,5 @@
 """The payloads and ports that blocks share."""
 
-from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache
 
@@ -22,7 +21,7 @@ def layout_of(kind: type) -> data.StructLayout:
     """The layout of a command or register. A count holds its value less one."""
     shapes = {}
     for member in members(kind):
-        if is_dataclass(member.kind):
+        if member.is_record:
             shapes[member.name] = layout_of(member.kind)
         elif issubclass(member.kind, Enum):
             assert Shape.cast(member.kind).width == member.bits.width

@@ -45,9 +45,10 @@ class OutputCache(wiring.Component):
         for lane, (total, bias, output) in enumerate(zip(self.sums, self.biases, self.totals, strict=True)):
             m.submodules[f"lane_{lane}"] = ram = memory.Memory(shape=signed(32), depth=self._rows, init=[])
             write, read = ram.write_port(), ram.read_port()
-            earlier = register(m, f"earlier_{lane}", Mux(self.accumulate, read.data, bias))
-            total = (register(m, f"sum_{lane}", total) + earlier)[:32].as_signed()
+            earlier = register(m, f"earlier_{lane}", Mux(self.accumulate, read.data, bias), valid[1])
+            total = (register(m, f"sum_{lane}", total, valid[1]) + earlier)[:32].as_signed()
             m.d.comb += [
+                read.en.eq(self.valid),
                 read.addr.eq(row),
                 output.eq(register(m, f"total_{lane}", total, valid[2])),
                 write.en.eq(valid[3] & self.keep),

@@ -75,6 +75,7 @@ class PostProcessor(wiring.Component):
             residuals.ready.eq(take),
             self.part.eq(place.part),
             self.pop.eq(take & place.last_part & ~job.from_gpool),
+            self.constants.valid.eq(take),
             self.constants.row.eq(post.constants_row + Mux(post.shared_constants, 0, place.channel_word)),
         ]
         valid = valid_stages(m, "valid_stages", take, self.REQUANTISED)
@@ -94,7 +95,7 @@ class PostProcessor(wiring.Component):
                 partial.sums[lane].eq(Mux(job.from_gpool, gpool.sums[lane], self.sums[lane])),
                 partial.biases[lane].eq(self.constants.biases[lane]),
             ]
-        requantised = self._requantise(m, post, partial.totals, Cat(valid[OutputCache.LATENCY : self.REQUANTISED]))
+        requantised = self._requantise(m, post, partial.totals, Cat(valid[OutputCache.LATENCY - 1 : self.REQUANTISED]))
         residual = delay(m, "residual", residuals.payload.data, self.REQUANTISED)
         looked_up = self._look_up(m, post, valid[self.REQUANTISED] & post.lookup, requantised, residual)
 

@@ -1,6 +1,6 @@
 """ProcessingElement: an output channel's multipliers, adder tree and accumulator."""
 
-from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -9,20 +9,17 @@ from amaranet.hw.rtl.pipeline import register
 from amaranet.hw.rtl.weights_cache import WEIGHT_BITS
 
 PRODUCT_BITS = 16
+PRODUCT_BIAS = 1 << PRODUCT_BITS - 1
 
 
-def pack_weights(low: Value, high: Value) -> Value:
-    """Weights are at least -255, so this fits the 25 bits of a DSP48's wider operand."""
-    return ((high << PRODUCT_BITS) + low)[: PRODUCT_BITS + WEIGHT_BITS].as_signed()
+def packed_products(low: Value, high: Value, activation: Value) -> Value:
+    """Two weights times an activation in one multiplier: 16 bits each, with `PRODUCT_BIAS` added to each.
 
-
-def packed_product(weights: Value, activation: Value) -> Value:
-    """A negative low product would borrow from the high one. Half its range, added here, keeps it positive."""
-    return (weights * activation + (1 << PRODUCT_BITS - 1))[: 2 * PRODUCT_BITS]
-
-
-def unpack_products(packed: Value) -> tuple[Value, Value]:
-    return Cat(packed[: PRODUCT_BITS - 1], ~packed[PRODUCT_BITS - 1]).as_signed(), packed[PRODUCT_BITS:].as_signed()
+    Weights are at least -255, so the pair fits the 25 bits of a DSP48's wider operand. A negative low product would
+    borrow from the high one; the bias, which the DSP's own adder puts in, keeps it positive.
+    """
+    weights = (high.shift_left(PRODUCT_BITS) + low)[: PRODUCT_BITS + WEIGHT_BITS].as_signed()
+    return (weights * activation + Const(PRODUCT_BIAS << PRODUCT_BITS | PRODUCT_BIAS, signed(32)))[: 2 * PRODUCT_BITS]
 
 
 class ProcessingElement(wiring.Component):
@@ -50,11 +47,11 @@ class ProcessingElement(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        products = []
+        products: list[tuple[Value, ...]] = []
         for lane, (activation, *weights) in enumerate(zip(self.activations, *self.weights, strict=True)):
             if len(weights) == 2:
-                packed = register(m, f"product_{lane}", packed_product(pack_weights(*weights), activation))
-                products.append(unpack_products(packed))
+                packed = register(m, f"product_{lane}", packed_products(weights[0], weights[1], activation))
+                products.append((packed[:PRODUCT_BITS], packed[PRODUCT_BITS:]))
             else:
                 products.append((register(m, f"product_{lane}", (weights[0] * activation)[:PRODUCT_BITS].as_signed()),))
 
@@ -62,8 +59,10 @@ class ProcessingElement(wiring.Component):
             while len(terms) > 1:
                 pairs = enumerate(zip(terms[::2], terms[1::2], strict=True))
                 terms = tuple(register(m, f"tree_{channel}_{len(terms) // 2}_{i}", a + b) for i, (a, b) in pairs)
+            # The lanes' biases add up to the top bit of the tree's sum.
+            step = terms[0] if terms[0].shape().signed else Cat(terms[0][:-1], ~terms[0][-1]).as_signed()
             total = Signal(signed(32), name=f"accumulator_{channel}", reset_less=True)
             with m.If(self.valid):
-                m.d.sync += total.eq(Mux(self.first, 0, total) + terms[0])
+                m.d.sync += total.eq(Mux(self.first, 0, total) + step)
             m.d.comb += self.sums[channel].eq(total)
         return m

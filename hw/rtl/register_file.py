@@ -1,6 +1,6 @@
 """The AXI4-Lite slave."""
 
-from amaranth import Cat, Module, Signal
+from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -38,12 +38,13 @@ class RegisterFile(wiring.Component):
         m.d.sync += [getattr(self, name.lower()).eq(0) for name, each in REGISTERS.items() if each.access == "w"]
         with m.If(writing):
             m.d.sync += bus.bvalid.eq(1)
-            mask = Cat(strobe.replicate(8) for strobe in bus.wstrb)
             for name, each in REGISTERS.items():
                 if each.access != "r":
                     value = getattr(self, name.lower())
                     with m.If(index == each.offset // 4):
-                        m.d.sync += value.eq(value & ~mask | bus.wdata & mask)
+                        for byte, strobe in enumerate(bus.wstrb):
+                            with m.If(strobe):
+                                m.d.sync += value.word_select(byte, 8).eq(bus.wdata.word_select(byte, 8))
 
     def _read(self, m: Module) -> None:
         bus, reading = self.bus, Signal()

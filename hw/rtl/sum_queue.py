@@ -57,5 +57,7 @@ class SumQueue(wiring.Component):
             m.d.comb += [write.en.eq(self.push), write.addr.eq(head), write.data.eq(total), read.addr.eq(tail)]
             oldest.append(read.data)
         for lane, output in enumerate(self.word):
-            m.d.comb += output.eq(register(m, f"word_{lane}", select(self.part, oldest[lane :: len(self.word)])))
+            m.d.comb += output.eq(
+                register(m, f"word_{lane}", select(self.part, oldest[lane :: len(self.word)]), self.available)
+            )
         return m

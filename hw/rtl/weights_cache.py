@@ -7,7 +7,7 @@ from amaranth.utils import exact_log2
 
 from amaranet.hw.config import CONSTANT_ROW_PITCH, CONSTANT_WORDS, Config
 from amaranet.hw.rtl.layouts import CACHE_ADDRESS_BITS, word_shape, write_port
-from amaranet.hw.rtl.pipeline import delay, register, select, signed_lane
+from amaranet.hw.rtl.pipeline import delay, register, select, signed_lane, valid_stages
 
 WEIGHT_BITS = 9
 SHIFT_BITS = 6
@@ -20,6 +20,7 @@ def constants_port(config: Config) -> wiring.Signature:
     lanes = config.bus_bytes
     return wiring.Signature(
         {
+            "valid": Out(1),
             "row": Out(range(config.constant_rows)),
             "biases": In(signed(32)).array(lanes),
             "multipliers": In(signed(32)).array(lanes),
@@ -95,9 +96,10 @@ class WeightsCache(wiring.Component):
         rows = {
             kind: delay(m, f"{kind}_row", self.constants.row, latency - 1) for kind, latency in self.CONSTANT_LATENCY
         }
+        valid = valid_stages(m, "constants_valid", self.constants.valid, 1)
         per_word = config.bus_bytes // 4
         for column in range(CONSTANT_WORDS):
-            kind = self.CONSTANT_LATENCY[column // 4][0]
+            kind, latency = self.CONSTANT_LATENCY[column // 4]
             m.submodules[f"{kind}_{column % 4}"] = ram = memory.Memory(
                 shape=word_shape(config), depth=config.constant_rows, init=[]
             )
@@ -106,6 +108,7 @@ class WeightsCache(wiring.Component):
                 write.en.eq(load.valid & (load.address[:column_bits] == column)),
                 write.addr.eq(load.address[column_bits:]),
                 write.data.eq(load.data),
+                read.en.eq(valid[latency - 1]),
                 read.addr.eq(rows[kind]),
             ]
             lanes = getattr(self.constants, kind)

@@ -32,11 +32,15 @@ module bench #(parameter BUS_BYTES = 8) (
     always #5 aclk = ~aclk;
 `endif
 
+`systemc_imp_header
+#include "fast_signs.h"
+`verilog
+
     import "DPI-C" function int unsigned amaranet_clock(
-        input longint unsigned handle, input int unsigned flags, trace, araddr, awaddr,
+        input longint unsigned handle, input int unsigned flags, probe, araddr, awaddr,
         input longint unsigned wdata_low, wdata_high, output longint unsigned rdata_low, rdata_high);
 
-    logic [11:0] trace;
+    logic [11:0] probe;
     logic [31:0] m_axi_araddr, m_axi_awaddr;
     logic [7:0] m_axi_arlen, m_axi_awlen;
     logic [8*BUS_BYTES-1:0] m_axi_rdata, m_axi_wdata;
@@ -57,7 +61,7 @@ module bench #(parameter BUS_BYTES = 8) (
             model,
             {m_axi_awlen, m_axi_arlen, 7'b0, m_axi_bready, m_axi_wlast, m_axi_wvalid, m_axi_rready, m_axi_awvalid,
              m_axi_arvalid, irq, s_axi_wvalid & s_axi_wready, aresetn},
-            32'(trace), m_axi_araddr, m_axi_awaddr, 64'(m_axi_wdata), 64'(m_axi_wdata >> 64), low, high);
+            32'(probe), m_axi_araddr, m_axi_awaddr, 64'(m_axi_wdata), 64'(m_axi_wdata >> 64), low, high);
         {write_error, m_axi_bvalid, read_error, m_axi_rlast, m_axi_rvalid, m_axi_wready, m_axi_awready, m_axi_arready}
             <= pins[7:0];
         m_axi_rdata <= (8 * BUS_BYTES)'({high, low});

@@ -17,8 +17,8 @@ bool bit(uint32_t flags, unsigned index) { return flags >> index & 1; }
 
 extern "C" {
 
-// The bits of `flags`, `trace` and the result are in bench.sv's order.
-uint32_t amaranet_clock(uint64_t handle, uint32_t flags, uint32_t trace, uint32_t araddr, uint32_t awaddr,
+// The bits of `flags`, `probe` and the result are in bench.sv's order.
+uint32_t amaranet_clock(uint64_t handle, uint32_t flags, uint32_t probe, uint32_t araddr, uint32_t awaddr,
                         uint64_t wdata_low, uint64_t wdata_high, uint64_t *rdata_low, uint64_t *rdata_high) {
     Model *model = reinterpret_cast<Model *>(handle);
     *rdata_low = *rdata_high = 0;
@@ -27,7 +27,7 @@ uint32_t amaranet_clock(uint64_t handle, uint32_t flags, uint32_t trace, uint32_
         model->memory.reset();
         return 0;
     }
-    model->recorder.clock({trace & 15, trace >> 4 & 15, trace >> 8 & 7, bit(trace, 11), bit(flags, 1), bit(flags, 2)});
+    model->recorder.clock({probe & 15, probe >> 4 & 15, probe >> 8 & 7, bit(probe, 11), bit(flags, 1), bit(flags, 2)});
     const SlavePins &pins = model->memory.clock({{bit(flags, 3), araddr, (flags >> 16 & 255) + 1},
                                                  {bit(flags, 4), awaddr, (flags >> 24) + 1},
                                                  bit(flags, 5), bit(flags, 6), bit(flags, 7), bit(flags, 8),

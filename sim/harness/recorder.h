@@ -8,14 +8,14 @@ namespace amaranet {
 
 constexpr unsigned kQueues = 4, kComputeQueue = 2, kActivities = 8, kActive = 0;
 
-struct TracePins {
+struct ProbePins {
     unsigned starts, completions, activity;
     bool busy, register_write, irq;
 };
 
 class Recorder {
   public:
-    void clock(const TracePins &pins) {
+    void clock(const ProbePins &pins) {
         ++now_;
         if (pins.busy && !was_busy_) begin();
         if (pins.register_write && !pins.busy) written_ = now_;
@@ -46,7 +46,7 @@ class Recorder {
         working_ = false;
     }
 
-    void note_events(const TracePins &pins) {
+    void note_events(const ProbePins &pins) {
         for (unsigned queue = 0; queue < kQueues; ++queue) {
             if (pins.starts >> queue & 1) starts[queue].push_back(now_ - written_);
             if (pins.completions >> queue & 1) completions[queue].push_back(now_ - written_);
