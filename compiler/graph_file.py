@@ -4,8 +4,6 @@ from amaranet.compiler import graph
 from amaranet.errors import InputError
 from amaranet.firmware import records
 from amaranet.firmware.program import Program
-from amaranet.firmware.segments import Blob, Port, Tensor
-from amaranet.hw.rounding import Rounding
 
 
 def dump_subgraphs(model: graph.Graph) -> bytes:
@@ -14,9 +12,9 @@ def dump_subgraphs(model: graph.Graph) -> bytes:
 
 def load_subgraphs(program: Program) -> dict[int, graph.Subgraph]:
     """By the index of their segments."""
-    classes = (graph.Subgraph, graph.Requantisation, graph.Window, *graph.Layer.__subclasses__())
+    classes = [kind for kind in vars(graph).values() if isinstance(kind, type)]
     try:
-        segments = records.load(program.graphs, (*classes, Blob, Port, Tensor, Rounding))
+        segments = records.load(program.graphs, classes)
     except ValueError as error:
         raise InputError(f"{program.name}: its quantised graph is malformed ({error})") from None
     return {index: segment for index, segment in enumerate(segments) if segment}

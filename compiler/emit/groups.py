@@ -106,7 +106,7 @@ class _GroupEmitter:
                     rows = range(*plan.progress[each][strip : strip + 2])
                     source = rings[plan.residence(each.source, stage)]
                     residual = rings[plan.residence(each.residual, stage)] if each.residual else None
-                    operands = Operands(lambda _, ring=source: ring, residual, rings[output], frame)
+                    operands = Operands(source, residual, rings[output], frame)
                     if rows:
                         tile = Piece(each, rows, range(len(each.columns)), range(each.channels))
                         self._tiles.emit(tile, blockings[each], operands)

@@ -50,9 +50,9 @@ class Piece:
 
 @dataclass(frozen=True)
 class Operands:
-    """`source` gives a ring that holds the tile's input for a part of its sums."""
+    """`source` holds the tile's input, or fetches what a part of its sums needs."""
 
-    source: Callable[[Reduction], Ring]
+    source: Ring | Callable[[Reduction], Ring]
     residual: Ring | None
     output: Ring
     frame: int
@@ -87,11 +87,11 @@ class TileEmitter:
         tile = Tile(ceil_div(len(piece.channels), lanes), len(piece.rows), len(piece.columns), parts)
         done, total = 0, len(blocking.steps)
         for fetched, commands in blocking.reductions:
-            source = operands.source(fetched)
+            source = operands.source if isinstance(operands.source, Ring) else operands.source(fetched)
             for part, steps in commands:
                 post, reads = self._requantise(piece, each.requantisation)
                 weights_row = self._weights(piece, part, steps, blocking, operands.frame, reads)
-                post, writes = replace(post, accumulate=done > 0), []
+                post, writes = replace(post, accumulate=done > 0), list[Extent]()
                 done += 1
                 if done < total:
                     post = replace(post, destination=Destination.OUTPUT_CACHE)
@@ -129,7 +129,7 @@ class TileEmitter:
         arguments = (rule, piece.each.channels, piece.channels, self._config.bus_bytes)
         content, rows = self._once(arguments, lambda: packing.pack_constants(*arguments))
         row, extents = self._parameters.constants(content, rows)
-        limits = {"zero_point": int(rule.zero_point), "low": int(rule.low), "high": int(rule.high)}
+        limits: dict[str, Any] = {"zero_point": int(rule.zero_point), "low": int(rule.low), "high": int(rule.high)}
         return Post(constants_row=row, shared_constants=rows == 1, rounding=rule.rounding, **limits), extents
 
     def _finish(

@@ -103,10 +103,9 @@ def transposed_phases(layer: graph.TransposedConv) -> Iterator[tuple[NDArray[np.
             padding = (taps[0] * dilation - reach) // stride if taps else 0
             yield taps, dilation // gcd(stride, dilation), padding, range(phase, size, stride)
 
-    for row_phase, column_phase in product(phases(0), phases(1)):
-        (rows, columns), dilation, padding, pixels = zip(row_phase, column_phase, strict=True)
+    for (rows, y_dilation, top, ys), (columns, x_dilation, left, xs) in product(phases(0), phases(1)):
         weights = layer.weights[:, rows][:, :, columns] if rows and columns else np.zeros_like(layer.weights[:, :1, :1])
-        yield weights, Window(weights.shape[1:3], (1, 1), dilation, padding), pixels
+        yield weights, Window(weights.shape[1:3], (1, 1), (y_dilation, x_dilation), (top, left)), (ys, xs)
 
 
 def average_passes(layer: graph.AveragePool, source: View, output: View) -> Iterator[Pass]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 from amaranet.compiler.lower.passes import Buffer, Lowered, Pass, Stage, View, ceil_div, round_up
 from amaranet.compiler.schedule import costs
@@ -119,7 +120,7 @@ class StripPlan:
         if buffer in self._gated:
             done = [0] + [1] * strips
         elif demands:
-            done = [*map(max, zip(*demands, strict=True))][:-1] + [buffer.height]
+            done = [*(max(demand[t] for demand in demands) for t in range(strips)), buffer.height]
         else:
             done = [buffer.height * t // strips for t in range(strips + 1)]
 
@@ -188,7 +189,7 @@ class StripPlan:
 
     def blocking(self, stage: Stage, each: Pass) -> Blocking:
         progress = self.progress[each]
-        rows = max(after - before for before, after in zip(progress, progress[1:], strict=False))
+        rows = max(after - before for before, after in pairwise(progress))
         source = self.shapes[self.residence(each.source, stage)]
         return blocking_of(each, whole_tiling(each, rows), source, self._goal.config)
 

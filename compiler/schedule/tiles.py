@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, get_args
 
 from amaranet.compiler.lower.passes import Pass, ceil_div, round_up
 from amaranet.compiler.schedule import costs
-from amaranet.compiler.schedule.choices import NoRoom, Tiling
+from amaranet.compiler.schedule.choices import NoRoom, Order, Tiling
 from amaranet.compiler.schedule.costs import Goal, Traffic
 from amaranet.compiler.schedule.geometry import (
     Reduction,
@@ -177,7 +177,7 @@ def _candidates(each: Pass, config: Config) -> Iterator[list[Tiling]]:
         return [
             Tiling(rows, columns, outputs, *part, order)
             for rows, columns, outputs, part in sizes
-            for order in ("channels", "pixels")[: 1 + (outputs < whole.output_channels)]
+            for order in get_args(Order)[: 1 + (outputs < whole.output_channels)]
         ]
 
     inputs, columns = _halvings(whole.input_channels, config.input_lanes), _halvings(whole.columns)

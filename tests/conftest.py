@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Tests run in several processes, which would otherwise each start a thread for every core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--wave", metavar="DIR", type=Path, help="write each cocotb bench's waveform here")
+
+
+@pytest.fixture
+def wave(request):
+    folder = request.config.getoption("--wave")
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder and folder.absolute() / f"{request.node.name}.fst"

@@ -1,0 +1,64 @@
+"""Configurations for tests, and the check that the RTL agrees with NumPy."""
+
+import numpy as np
+
+import amaranet
+from amaranet.hw.config import Config
+
+TINY = Config(
+    name="tiny",
+    input_lanes=16,
+    output_lanes=8,
+    bus_bytes=4,
+    image_cache_bytes=2048,
+    weights_cache_bytes=1024,
+    constant_channels=32,
+    output_cache_bytes=256,
+    gpool_channels=8,
+)
+"""Caches so small that little layers need every kind of tiling."""
+
+NARROW = Config(
+    name="narrow",
+    input_lanes=8,
+    output_lanes=8,
+    bus_bytes=8,
+    image_cache_bytes=12288,
+    image_banks=4,
+    weights_cache_bytes=4096,
+    constant_channels=128,
+    output_cache_bytes=1024,
+    gpool_channels=16,
+    pack_products=False,
+)
+"""All that TINY is not: no packing, no sliding window, few banks, and a cache that is no power of two."""
+
+
+def int8(random, *shape):
+    return random.integers(-128, 128, shape, np.int8)
+
+
+def run_exactly(model, source=None, **options):
+    """Runs on the RTL, and compares its outputs here too, so as not to rest on `bit_exact` alone."""
+    result = amaranet.run(model, source, **{"backend": "verilator"} | options)
+    assert result.report["bit_exact"], result.report["mismatch"]
+    assert result.report["cycles"] > 0
+    if source is not None:
+        for name, expected in amaranet.run(result.program, source, backend="numpy").outputs.items():
+            np.testing.assert_array_equal(result.outputs[name], expected)
+    return result
+
+
+def small_network(seed=0):
+    """Uses every queue, OutputCache and GPoolCache on TINY, in a few thousand cycles."""
+    random = np.random.default_rng(seed)
+    values = int8(random, 7, 9, 3)
+    layers = amaranet.Layers(values)
+    squeezed = layers.conv(int8(random, 12, 3, 3, 3), padding=1, relu=True)
+    left = layers.conv(int8(random, 8, 1, 1, 12), on=squeezed)
+    right = layers.conv(int8(random, 6, 3, 3, 12), padding=1, on=squeezed)
+    layers.concat(left, right)
+    layers.max_pool(3, stride=2, ceil_mode=True)
+    layers.conv(int8(random, 10, 1, 1, 14))
+    layers.global_average_pool()
+    return layers, values

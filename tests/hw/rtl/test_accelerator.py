@@ -1,0 +1,99 @@
+"""The whole core between cocotbext-axi's models, which share nothing with our own."""
+
+import itertools
+import logging
+
+import cocotb
+import numpy as np
+from cocotb.clock import Clock
+from cocotb.task import bridge, resume
+from cocotb.triggers import ClockCycles, First, RisingEdge
+from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
+
+import amaranet
+from amaranet.firmware.driver import Driver
+from amaranet.hw.registers import REGISTERS
+from amaranet.hw.rtl.accelerator import Accelerator
+from amaranet.sim.cocotb_runner import run_component
+from tests.hardware import TINY, small_network
+
+BASE = 0x8000_0E00
+
+
+def test_accelerator(wave):
+    run_component(__file__, Accelerator(TINY), wave=wave)
+
+
+class PeerDevice:
+    def __init__(self, dut):
+        self.dut = dut
+        logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.WARNING)
+        clocking = (dut.aclk, dut.aresetn, False)
+        self.ram = AxiRam(AxiBus.from_prefix(dut, "m_axi"), *clocking, size=2**32)
+        self.master = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axi"), *clocking)
+
+    @classmethod
+    async def start(cls, dut, pauses):
+        dut.aresetn.value = 0
+        Clock(dut.aclk, 10, "ns").start(start_high=False)
+        device, random = cls(dut), np.random.default_rng(0)
+        for peer, (side, names) in itertools.product(
+            (device.ram, device.master), (("write", "aw w b"), ("read", "ar r"))
+        ):
+            for name in names.split():
+                channel = getattr(getattr(peer, f"{side}_if"), f"{name}_channel")
+                channel.set_pause_generator(itertools.cycle((random.random(101) < pauses).tolist()))
+        await ClockCycles(dut.aclk, 4)
+        dut.aresetn.value = 1
+        return device
+
+    def read_register(self, offset):
+        return resume(self.master.read_dword)(offset)
+
+    def write_register(self, offset, value):
+        resume(self.master.write_dword)(offset, value)
+
+    def allocate(self, size):
+        return BASE
+
+    def write_memory(self, offset, content):
+        self.ram.write(BASE + offset, content)
+
+    def read_memory(self, offset, size):
+        return bytes(self.ram.read(BASE + offset, size))
+
+    @resume
+    async def wait_for_interrupt(self, cycles):
+        if not self.dut.irq.value:
+            await First(RisingEdge(self.dut.irq), ClockCycles(self.dut.aclk, cycles))
+        return bool(self.dut.irq.value)
+
+
+@cocotb.test()
+@cocotb.parametrize(pauses=[0, 0.5])
+async def a_network_is_exact_under_back_pressure(dut, pauses):
+    device, (layers, values) = await PeerDevice.start(dut, pauses), small_network()
+    program = layers.compile(config=TINY)
+    driver = await bridge(Driver)(device, program)
+    outputs = await bridge(driver.run)({"input": values[None]})
+    expected = amaranet.run(program, values[None], backend="numpy").outputs["output"]
+    np.testing.assert_array_equal(outputs["output"], expected)
+    assert len(np.unique(expected)) > 5
+    assert not dut.irq.value
+
+
+@cocotb.test()
+async def registers_keep_what_is_written_byte_by_byte(dut):
+    master = (await PeerDevice.start(dut, 0.5)).master
+    writable = [register for register in REGISTERS.values() if register.access == "rw"]
+    assert [await master.read_dword(each.offset) for each in writable] == [each.reset for each in writable]
+    for each in writable:
+        await master.write_dword(each.offset, 0x11223300 + each.offset)
+        await master.write(each.offset + 2, b"\xaa")
+    await master.write_dword(REGISTERS["ID"].offset, 0)
+    await master.write_dword(0xFC, 0x5555)
+    assert [await master.read_dword(each.offset) for each in writable] == [
+        0x11AA3300 + each.offset for each in writable
+    ]
+    assert (await master.read(REGISTERS["ID"].offset, 4)).data[::-1] == b"AMNT"
+    assert await master.read_dword(0xFC) == 0

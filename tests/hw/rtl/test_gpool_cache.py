@@ -1,0 +1,29 @@
+import cocotb
+import numpy as np
+
+from amaranet.hw.rtl.gpool_cache import GPoolCache
+from amaranet.sim.cocotb_runner import run_component
+from tests.hardware import TINY, int8
+from tests.hw.rtl.pins import Pins, word
+
+
+def test_gpool_cache(wave):
+    run_component(__file__, GPoolCache(TINY), wave=wave)
+
+
+@cocotb.test()
+async def each_channel_sums_its_map_in_any_order(dut):
+    pins, random = await Pins.reset(dut), np.random.default_rng(0)
+    for pixels in (300, 1, 17):
+        values = int8(random, TINY.gpool_rows, pixels, TINY.bus_bytes)
+        values[..., 0] = -128
+        seen = [0] * TINY.gpool_rows
+        for row in random.permutation(np.arange(TINY.gpool_rows).repeat(pixels)):
+            await pins.cycle(valid=1, row=row, first=seen[row] == 0, values=word(values[row, seen[row]]))
+            seen[row] += 1
+            if random.random() < 0.2:
+                await pins.cycle(valid=0, first=1)
+        for row, expected in enumerate(values.sum(axis=1)):
+            await pins.cycle(valid=0, row=row)
+            await pins.cycle()
+            np.testing.assert_array_equal(pins.signed("sums", TINY.bus_bytes), expected)
