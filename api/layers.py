@@ -160,8 +160,8 @@ def _window(
     source: Tensor, kernel: Pair, stride: Pair, padding: Pair, dilation: Pair, ceil_mode: bool = False
 ) -> tuple[graph.Window, list[int]]:
     pads = _sides("the padding", padding, 4, 0)
-    sizes = (_sides(f"the {n}", v, 2, 1) for n, v in (("kernel", kernel), ("stride", stride), ("dilation", dilation)))
-    window, outputs = graph.Window(*sizes, pads[:2]), []
+    sizes, steps = _sides("the kernel", kernel, 2, 1), _sides("the stride", stride, 2, 1)
+    window, outputs = graph.Window(sizes, steps, _sides("the dilation", dilation, 2, 1), pads[:2]), []
     for axis, step in enumerate(window.stride):
         room = source.shape[axis] + pads[axis] + pads[axis + 2] - (window.kernel[axis] - 1) * window.dilation[axis] - 1
         if room < 0:

@@ -75,7 +75,7 @@ def frontend_arguments(model: Model, options: Options, fallback: Any = None) -> 
         if data is None and not options.random_weights and not warned:
             warned.append(True)
             what = "random values" if source is NOISE else "its input alone"
-            message = f"{model.name} is a float model, calibrated on {what}; --calibrate FOLDER gives better accuracy"
+            message = f"{model.name} has float layers, calibrated on {what}; --calibrate FOLDER gives better accuracy"
             warnings.warn(message, AmaranetWarning, stacklevel=1)
         frames = noise_frames(blobs) if source is NOISE else read_frames(source, blobs, model.preprocessing)
         return (frame.blobs for frame in frames)

@@ -79,13 +79,15 @@ def run(
 
     names: list[str] = []
     outputs: list[dict[str, np.ndarray]] = []
+
+    def report_progress(what: str, share_of_batch: float) -> None:
+        if progress:
+            progress(what, (len(names) + share_of_batch * min(program.batch, len(frames) - len(names))) / len(frames))
+
     with open_executor(program, backend, settings.memory()) as executor:
+        executor.on_layer = report_progress
         for batch in batches(frames, program.batch):
-            if progress:
-                progress(batch[0].name, len(names) / len(frames))
-                executor.on_layer = lambda name, share, size=len(batch): progress(
-                    name, (len(names) + share * size) / len(frames)
-                )
+            report_progress(batch[0].name, 0)
             outputs += run_frames(program, [frame.blobs for frame in batch], executor.accelerate)
             names += [frame.name for frame in batch]
     report = make_report(program, settings.memory(), len(frames), backend, executor)

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from amaranet.cli import check, run, verilog
+from amaranet.cli import check, run, synth, verilog
 from amaranet.cli import compile as compile_command
 from amaranet.cli import eval as eval_command
 from amaranet.errors import AmaranetError, AmaranetWarning, InputError
@@ -23,6 +23,7 @@ app.command("compile")(compile_command.command)
 app.command("check")(check.command)
 app.command("eval")(eval_command.command)
 app.command("verilog")(verilog.command)
+app.command("synth")(synth.command)
 
 
 class _Notices(logging.Handler):

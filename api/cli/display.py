@@ -135,10 +135,11 @@ def _show_measurement(report: Report) -> None:
 
 def show_prediction(report: Report) -> None:
     if cycles := report["predicted_cycles"]:
+        rate = report["frames"] * report["clock_mhz"] * 1e6 / cycles
         say(
             f"Predicted for {report['config']}: {cycles:,} cycles, "
             f"{report['macs'] / cycles / report['macs_per_cycle']:.1%} of {report['macs_per_cycle']} MACs a cycle: "
-            f"{report['frames'] * report['clock_mhz'] * 1e6 / cycles:,.1f} frames a second at {report['clock_mhz']:g} MHz."
+            f"{rate:,.1f} frames a second at {report['clock_mhz']:g} MHz."
         )
 
 

@@ -99,7 +99,7 @@ def with_flags(*groups: dict[str, _Flag]) -> Callable[[Callable[..., None]], Cal
 
 def _parameter(name: str, flag: _Flag, default: Any) -> inspect.Parameter:
     option = typer.Option(_spelling(name), metavar=flag.metavar, help=flag.help)
-    annotation = Annotated[flag.kind | None, option]
+    annotation = Annotated[flag.kind | None, option]  # type: ignore[name-defined]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 

@@ -1,0 +1,22 @@
+"""`amaranet synth`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from amaranet.cli.flags import ConfigFlag
+
+
+def command(
+    target: Annotated[str, typer.Option(metavar="FAMILY", help="xc7, xcup or ecp5.")],
+    folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="For report.json and the logs.")],
+    config: ConfigFlag = "default",
+    route: Annotated[bool, typer.Option(help="On ECP5, also place and route, for the clock.")] = True,
+) -> None:
+    """Synthesise the accelerator with Yosys, and report its resources."""
+    from amaranet.hw.config_file import load_config
+    from amaranet.hw.synthesis import synthesise
+
+    for name, value in synthesise(load_config(config), target, folder, route=route).items():
+        print(f"{name}: {' -> '.join(value) if isinstance(value, list) else value}")

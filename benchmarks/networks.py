@@ -1,0 +1,50 @@
+"""The networks that performance is measured on."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tomli_w
+
+import amaranet
+from amaranet.builtin import NAMES
+
+
+@dataclass(frozen=True)
+class Network:
+    title: str
+    model: str
+    """A built-in's name, or a file in the shared folder's models/."""
+    photograph: bool = True
+    preprocessing: dict = field(default_factory=dict)
+
+    def job(self, shared: Path) -> tuple[str | Path, Path | None]:
+        """The model and its input. With none, it runs on seeded noise."""
+        model = self.model if self.model in NAMES else shared / "models" / self.model
+        return model, shared / "data" / "bus.jpg" if self.photograph else None
+
+    def options(self, shared: Path) -> dict:
+        return self.preprocessing | ({"calibrate": self.job(shared)[1]} if self.model.endswith(".onnx") else {})
+
+    def write_layer_by_layer(self, shared: Path, path: Path) -> None:
+        """A schedule in which every layer goes from DRAM to DRAM, with the best tiles."""
+        amaranet.compile(self.job(shared)[0], dump_schedule=path, **self.options(shared))
+        layers = [name for group in tomllib.loads(path.read_text())["group"] for name in group["layers"]]
+        path.write_text(tomli_w.dumps({"group": [{"layers": [name]} for name in layers]}))
+
+
+NETWORKS = {
+    "resnet18": Network("ResNet-18", "resnet18"),
+    "zynqnet": Network("ZynqNet", "zynqnet"),
+    "resnet50": Network("ResNet-50", "resnet50"),
+    "squeezenet": Network(
+        "SqueezeNet 1.1", "squeezenet1.1_qdq.onnx", preprocessing={"bgr": True, "mean": (104, 117, 123)}
+    ),
+    "yolov5n": Network(
+        "YOLOv5n", "yolov5n_heads.onnx", preprocessing={"std": 255, "fit": "letterbox", "pad_value": 114}
+    ),
+    "resnet8": Network("ResNet-8", "tiny_resnet8_int8.tflite"),
+    "mobilenet_v2": Network("MobileNetV2", "mobilenet_v2_int8.tflite"),
+    "kws": Network("keyword spotting", "tiny_kws_int8.tflite", photograph=False),
+    "vww": Network("visual wake words", "tiny_vww_int8.tflite"),
+}

@@ -1,0 +1,118 @@
+"""Utilisation, DRAM traffic, the prediction's error and simulation speed: nine networks on the RTL.
+
+    python benchmarks/performance.py [--configs default ...] [--networks NAME ...] [--shared ../shared] [-o DIR]
+
+It prints Markdown tables, and writes them to DIR with results.json and a chart. Float models are calibrated on the
+photograph that they then run, which changes their scales and not their cycles.
+"""
+
+import argparse
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from chart import bar_chart
+from networks import NETWORKS, Network
+from vela import SETTINGS, vela_estimate
+
+import amaranet
+from amaranet.hw.config import PRESETS
+
+OTHER_MEMORIES = ({"memory_latency": 100}, {"memory_bandwidth": 0.5}, {"memory_latency": 8, "memory_bandwidth": 0.25})
+
+
+def measure(network: Network, shared: Path, **options: object) -> dict:
+    report = amaranet.run(*network.job(shared), **{"backend": "verilator"} | network.options(shared) | options).report
+    if not report["bit_exact"] or report["host_macs"]:
+        raise SystemExit(f"{network.title}: {report['mismatch'] or 'some layers ran on the host'}")
+    return {key: value for key, value in report.items() if key != "layers"}
+
+
+def table(title: str, headings: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [headings, ["---"] + ["---:"] * (len(headings) - 1), *rows]
+    text = f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    print(text, flush=True)
+    return text
+
+
+def error(report: dict) -> str:
+    return f"{report['predicted_cycles'] / report['cycles'] - 1:+.1%}"
+
+
+def kib(report: dict) -> list[str]:
+    return [f"{report[f'dram_{way}_bytes'] / 1024:,.0f}" for way in ("read", "write")]
+
+
+def preset_table(config: str, reports: dict[str, dict]) -> str:
+    headings = ["network", "cycles", "utilisation", "frames/s", "KiB read", "KiB written", "prediction", "cycles/s"]
+    rows = (
+        [
+            *(title, f"{each['cycles']:,}", f"{each['utilisation']:.1%}", f"{each['frames_per_second']:,.1f}"),
+            *(*kib(each), error(each), f"{each['cycles'] / each['sim_seconds']:,.0f}"),
+        ]
+        for title, each in reports.items()
+    )
+    return table(f"`{config}`, with frames at {PRESETS[config].clock_mhz:g} MHz", headings, rows)
+
+
+def stall_table(reports: dict[str, dict]) -> str:
+    causes = list(next(iter(reports.values()))["activity"])
+    rows = (
+        [title, *(f"{each['activity'][cause] / each['cycles']:.1%}" for cause in causes)]
+        for title, each in reports.items()
+    )
+    return table("Where `default`'s cycles go", ["network", *(cause.removeprefix("wait_") for cause in causes)], rows)
+
+
+def memory_table(networks: list[Network], shared: Path) -> str:
+    headings = [", ".join(f"{key[7:]} {value}" for key, value in memory.items()) for memory in OTHER_MEMORIES]
+    reports = ((each.title, [measure(each, shared, **memory) for memory in OTHER_MEMORIES]) for each in networks)
+    rows = ([title, *(f"{each['utilisation']:.1%} ({error(each)})" for each in runs)] for title, runs in reports)
+    return table("Other memories on `default`: utilisation (the prediction's error)", ["network", *headings], rows)
+
+
+def traffic_table(network: Network, shared: Path, folder: Path) -> str:
+    by_layer = folder / "layer_by_layer.toml"
+    network.write_layer_by_layer(shared, by_layer)
+    ways = {"layer by layer": {"schedule": by_layer}, "`latency`": {}, "`bandwidth`": {"optimise": "bandwidth"}}
+    reports = {way: measure(network, shared, **options) for way, options in ways.items()}
+    rows = ([way, f"{each['cycles']:,}", *kib(each)] for way, each in reports.items())
+    return table(f"{network.title}'s schedules on `default`", ["schedule", "cycles", "KiB read", "KiB written"], rows)
+
+
+def vela_table(networks: list[Network], shared: Path, reports: dict[str, dict]) -> str:
+    rows = []
+    for network in networks:
+        if network.model.endswith(".tflite"):
+            ours, cycles = reports[network.title], vela_estimate(shared / "models" / network.model)
+            utilisation = ours["macs"] / cycles / ours["macs_per_cycle"]
+            rows.append([network.title, f"{ours['utilisation']:.1%}", f"{cycles:,}", f"{utilisation:.1%}"])
+    headings = ["network", "Amaranet, measured", "Vela's estimated cycles", "as utilisation"]
+    return table(f"Arm Vela's own estimates, with `{' '.join(SETTINGS)}`", headings, rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--configs", nargs="+", default=["default", "small", "large"], choices=PRESETS)
+    parser.add_argument("--networks", nargs="+", default=list(NETWORKS), choices=NETWORKS)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("-o", dest="folder", type=Path, default=Path("out/performance"))
+    arguments = parser.parse_args()
+    networks, shared, folder = [NETWORKS[name] for name in arguments.networks], arguments.shared, arguments.folder
+    folder.mkdir(parents=True, exist_ok=True)
+
+    results, tables = {}, []
+    for config in arguments.configs:
+        results[config] = reports = {each.title: measure(each, shared, config=config) for each in networks}
+        tables.append(preset_table(config, reports))
+        if config == "default":
+            tables += [stall_table(reports), vela_table(networks, shared, reports), memory_table(networks, shared)]
+            if "mobilenet_v2" in arguments.networks:
+                tables.append(traffic_table(NETWORKS["mobilenet_v2"], shared, folder))
+    (folder / "results.json").write_text(json.dumps(results, indent=2))
+    (folder / "tables.md").write_text("\n".join(tables))
+    bar_chart(results, folder / "utilisation.png")
+
+
+if __name__ == "__main__":
+    main()

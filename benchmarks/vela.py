@@ -1,0 +1,24 @@
+"""What Arm's Vela compiler estimates for an Ethos-U65 with 256 MACs. Nothing here is simulated."""
+
+import csv
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+SETTINGS = (
+    "--accelerator-config=ethos-u65-256",
+    "--config=Arm/vela.ini",
+    "--system-config=Ethos_U65_High_End",
+    "--memory-mode=Dedicated_Sram_512KB",
+    "--optimise=Performance",
+)
+
+
+def vela_estimate(model: Path) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "ethosu.vela", *SETTINGS, "--output-dir", folder, str(model)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        (summary,) = Path(folder).glob("*_summary_*.csv")
+        (row,) = csv.DictReader(summary.read_text().splitlines())
+        return round(float(row["cycles_total"]))
