@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amaranet.compiler.graph_file import load_subgraphs
 from amaranet.errors import InputError
@@ -56,6 +57,10 @@ class Executor:
         }
         """For each segment, cycles by layer and Activity."""
 
+    @property
+    def total_activities(self) -> NDArray[np.int64]:
+        return sum((each.sum(axis=0) for each in self.activities.values()), np.zeros(len(Activity), np.int64))
+
     def reference(self, index: int, inputs: Tensors) -> Tensors:
         tensors = evaluate(self._subgraphs[index], inputs)
         return {port.tensor.name: tensors[port.tensor.name] for port in self._subgraphs[index].outputs}
@@ -90,7 +95,7 @@ class Executor:
 @contextmanager
 def open_executor(program: Program, backend: str, timing: MemoryTiming) -> Iterator[Executor]:
     check_backend(backend)
-    if backend == "numpy" or not any(isinstance(segment, AcceleratorSegment) for segment in program.segments):
+    if backend == "numpy":
         yield Executor(program, None)
     else:
         with RTL_BACKENDS[backend](program, timing) as run_segment:

@@ -42,7 +42,7 @@ def run_exactly(model, source=None, **options):
     """Runs on the RTL, and compares its outputs here too, so as not to rest on `bit_exact` alone."""
     result = amaranet.run(model, source, **{"backend": "verilator"} | options)
     assert result.report["bit_exact"], result.report["mismatch"]
-    assert result.report["cycles"] > 0
+    assert result.report["cycles"] > 0 or all(layer["placement"] == "host" for layer in result.report["layers"])
     if source is not None:
         for name, expected in amaranet.run(result.program, source, backend="numpy").outputs.items():
             np.testing.assert_array_equal(result.outputs[name], expected)

@@ -111,7 +111,9 @@ def show_report(report: Report, advice: float | None) -> None:
         say(f"Fused into those, or done by addressing: {free} more.")
     show_host_nodes(report)
     say()
-    if measured:
+    if report["cycles"] == 0:
+        say("Nothing in this model runs on the accelerator.")
+    elif measured:
         _show_measurement(report)
     else:
         say("NumPy alone: no RTL was simulated.")

@@ -1,0 +1,82 @@
+import re
+import tomllib
+
+import numpy as np
+import pytest
+import tomli_w
+
+import amaranet
+from amaranet import AmaranetWarning, InputError
+from amaranet.builtin import load_builtin
+from tests.hardware import NARROW, run_exactly
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "schedule.toml"
+
+
+@pytest.fixture
+def layers(path):
+    amaranet.compile("digits", dump_schedule=path)
+    return [name for group in tomllib.loads(path.read_text())["group"] for name in group["layers"]]
+
+
+def run(path, groups, **options):
+    path.write_text(tomli_w.dumps({"group": groups}))
+    return run_exactly("digits", load_builtin("digits").sample, schedule=path, **options).report
+
+
+@pytest.mark.parametrize("config", ["default", NARROW])
+def test_a_dumped_schedule_gives_the_same_program(path, config):
+    chosen = amaranet.compile("digits", config=config, dump_schedule=path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert amaranet.compile("digits", config=config, schedule=path).to_bytes() == chosen.to_bytes()
+
+
+def test_groups_places_strips_and_order_are_followed(path, layers):
+    whole = run(path, [{"layers": layers}])
+    assert whole["dram_write_bytes"] == 16
+    first = next(iter(tomllib.loads(dumped(path))["group"][0]["places"]))
+    spilled = run(path, [{"layers": layers, "places": {first: "dram"}}])
+    assert spilled["dram_write_bytes"] == 16 + np.prod(whole["layers"][0]["shape"])
+    assert run(path, [{"layers": [name]} for name in layers])["dram_write_bytes"] > spilled["dram_write_bytes"]
+    assert run(path, [{"layers": layers[:7], "strips": 7}, {"layers": layers[7:]}])["cycles"] > whole["cycles"]
+    swapped = [*layers[:2], layers[3], layers[2], *layers[4:]]
+    run(path, [{"layers": swapped}], dump_schedule=path)
+    assert tomllib.loads(path.read_text())["group"][0]["layers"] == swapped
+
+
+def dumped(path):
+    amaranet.compile("digits", schedule=path, dump_schedule=path)
+    return path.read_text()
+
+
+def test_a_group_that_does_not_fit_is_refused_or_spilled(path, layers):
+    with pytest.raises(InputError, match=r"the tensor '.+' lacks [\d,]+ bytes; --auto-spill"):
+        run(path, [{"layers": layers}], config=NARROW)
+    with pytest.warns(AmaranetWarning, match="lacks"):
+        assert run(path, [{"layers": layers}], config=NARROW, auto_spill=True)["dram_write_bytes"] > 16
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        (lambda layers: [{"layers": layers[:-1]}], "no group has the layer"),
+        (lambda layers: [{"layers": [*layers, "conv99"]}], "has no layer 'conv99'"),
+        (lambda layers: [{"layers": layers}, {"layers": ["conv99"]}], "has no layer 'conv99'"),
+        (lambda layers: [{"layers": layers}, {"layers": layers[:1]}], "listed twice"),
+        (lambda layers: [{"layers": layers[::-1]}], "which it reads"),
+        (lambda layers: [{"layers": layers, "strips": 0}], "group 1: strips is 0"),
+        (lambda layers: [{"layers": layers, "strip": 2}], "no setting 'strip'"),
+        (lambda layers: [{"layers": layers, "places": {"x": "sram"}}], 'each tensor "chip" or "dram"'),
+        (lambda layers: [{"layers": layers, "places": {"x": "chip"}}], "'x' does not pass between"),
+        (lambda layers: [{"layers": layers, "tiles": {"rows": 1}}], "group of one layer"),
+        (lambda layers: [{"layers": layers[:1], "tiles": {"rows": 1.5}}], "rows is 1.5"),
+        (lambda layers: [{"layers": "conv1"}], "must be a list of names"),
+        (lambda layers: 3, "has no [[group]]"),
+    ],
+)
+def test_a_wrong_schedule_is_refused_by_name(path, layers, groups, message):
+    with pytest.raises(InputError, match=f"schedule.toml: .*{re.escape(message)}"):
+        run(path, groups(layers))
