@@ -13,7 +13,7 @@ from pathlib import Path
 
 from chart import bar_chart
 from networks import NETWORKS, Network
-from vela import SETTINGS, vela_estimate
+from vela import MEMORY_MODES, SETTINGS, vela_estimate
 
 import amaranet
 from amaranet.hw.config import PRESETS
@@ -84,11 +84,12 @@ def vela_table(networks: list[Network], shared: Path, reports: dict[str, dict]) 
     rows = []
     for network in networks:
         if network.model.endswith(".tflite"):
-            ours, cycles = reports[network.title], vela_estimate(shared / "models" / network.model)
-            utilisation = ours["macs"] / cycles / ours["macs_per_cycle"]
-            rows.append([network.title, f"{ours['utilisation']:.1%}", f"{cycles:,}", f"{utilisation:.1%}"])
-    headings = ["network", "Amaranet, measured", "Vela's estimated cycles", "as utilisation"]
-    return table(f"Arm Vela's own estimates, with `{' '.join(SETTINGS)}`", headings, rows)
+            ours = reports[network.title]
+            estimates = [vela_estimate(shared / "models" / network.model, mode) for mode in MEMORY_MODES]
+            shares = [ours["macs"] / cycles / ours["macs_per_cycle"] for cycles in (ours["cycles"], *estimates)]
+            rows.append([network.title, *(f"{share:.1%}" for share in shares)])
+    headings = ["network", "Amaranet, measured", *(f"Vela's estimate, `{mode}`" for mode in MEMORY_MODES)]
+    return table(f"Utilisation beside Arm Vela's own estimates, with `{' '.join(SETTINGS)}`", headings, rows)
 
 
 def main() -> None:
