@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from amaranet.checking import check
     from amaranet.compiling import compile_model as compile
     from amaranet.evaluation import evaluate
+    from amaranet.exporting import export as verilog
     from amaranet.firmware.program import Program
     from amaranet.firmware.program import load_program as load
     from amaranet.hw.config import Config
-    from amaranet.hw.export import write_verilog as verilog
     from amaranet.layers import Layers
     from amaranet.running import Result, run
 
@@ -29,7 +29,7 @@ _HOMES = {
     "evaluate": ("evaluation", "evaluate"),
     "load": ("firmware.program", "load_program"),
     "run": ("running", "run"),
-    "verilog": ("hw.export", "write_verilog"),
+    "verilog": ("exporting", "export"),
 }
 
 __all__ = [

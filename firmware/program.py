@@ -1,7 +1,6 @@
 """A compiled model, and its file."""
 
 import os
-import struct
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,19 +11,16 @@ from numpy.typing import NDArray
 from amaranet.errors import InputError
 from amaranet.files import read_bytes, write_bytes
 from amaranet.firmware import records
+from amaranet.firmware.file_layout import FORMAT_VERSION, HEADER, MAGIC, find_description
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob, HostNode, HostSegment, Port, SoftmaxSegment, Tensor
+from amaranet.firmware.tables import write_tables
 from amaranet.hw.commands import Command, Queue, command_bytes, decode
 from amaranet.hw.config import Config
 
 SUFFIX = ".anp"
-FORMAT_VERSION = 1
 MAX_BYTES = 1 << 31
 """Of a file, and of the memory that a program runs in."""
-
-_MAGIC = b"\x89ANP\r\n\x1a\n"
-_HEADER = struct.Struct("<8sIIQ8x")
-"""Magic, format version, CRC-32 of what follows the header, and its length."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +103,9 @@ class Program:
         return [[self.command(segment, q, index) for index in range(len(segment.queues[q].layers))] for q in Queue]
 
     def to_bytes(self) -> bytes:
-        body = records.dump(self)
-        return _HEADER.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(body), len(body)) + body
+        description, places = records.dump_with_places(self)
+        body = write_tables(self, len(description), places) + description
+        return HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(body), len(body)) + body
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole file, or leaves what was there."""
@@ -130,20 +127,20 @@ def load_program(path: str | os.PathLike[str]) -> Program:
 
 
 def _parse(content: bytes) -> Program:
-    if not _MAGIC.startswith(content[: len(_MAGIC)]):
+    if not MAGIC.startswith(content[: len(MAGIC)]):
         raise ValueError("not an Amaranet program")
-    if len(content) < _HEADER.size:
+    if len(content) < HEADER.size:
         raise ValueError("truncated within its header")
-    _, version, checksum, length = _HEADER.unpack_from(content)
-    body = memoryview(content)[_HEADER.size :]
+    _, version, checksum, length = HEADER.unpack_from(content)
+    body = memoryview(content)[HEADER.size :]
     if version != FORMAT_VERSION:
         raise ValueError(f"has format version {version}, and this Amaranet reads up to {FORMAT_VERSION}")
     if len(body) < length:
-        raise ValueError(f"truncated: it has {len(content):,} of its {_HEADER.size + length:,} bytes")
+        raise ValueError(f"truncated: it has {len(content):,} of its {HEADER.size + length:,} bytes")
     if zlib.crc32(body) != checksum:
         raise ValueError("corrupt: its checksum is wrong")
     try:
-        program = records.load(body, _CLASSES)
+        program = records.load(find_description(content), _CLASSES)
     except ValueError as error:
         raise ValueError(f"malformed ({error})") from None
     if not isinstance(program, Program) or program.memory_bytes > MAX_BYTES:

@@ -16,7 +16,13 @@ _INTEGERS = ("<i1", "<i2", "<i4", "<i8")
 
 def dump(value: object) -> bytes:
     """The JSON's length, the JSON, and then the bytes and integer arrays that it points to."""
+    return dump_with_places(value)[0]
+
+
+def dump_with_places(value: object) -> tuple[bytes, dict[bytes, int]]:
+    """What `dump` gives, and where in it each `bytes` value starts."""
     payload = bytearray()
+    starts: dict[bytes, int] = {}
 
     def store(content: bytes) -> list[int]:
         payload.extend(bytes(-len(payload) % ALIGNMENT))
@@ -29,7 +35,8 @@ def dump(value: object) -> bytes:
         if isinstance(item, Enum):
             return {"type": type(item).__name__, "name": item.name}
         if isinstance(item, bytes):
-            return {"bytes": store(item)}
+            starts[item], length = store(item)
+            return {"bytes": [starts[item], length]}
         if isinstance(item, np.ndarray):
             low, high = item.min(initial=0), item.max(initial=0)
             narrow = next(kind for kind in _INTEGERS if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
@@ -41,7 +48,8 @@ def dump(value: object) -> bytes:
 
     text = json.dumps(convert(value), separators=(",", ":")).encode()
     text += b" " * (-(len(text) + _LENGTH.size) % ALIGNMENT)
-    return _LENGTH.pack(len(text)) + text + payload
+    head = _LENGTH.pack(len(text)) + text
+    return head + payload, {content: len(head) + start for content, start in starts.items()}
 
 
 def load(content: bytes | memoryview, classes: Iterable[type]) -> Any:

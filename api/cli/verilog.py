@@ -12,8 +12,8 @@ def command(
     folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")],
     config: ConfigFlag = "default",
 ) -> None:
-    """Write the accelerator's Verilog, with its register header and reference."""
-    from amaranet.hw.export import write_verilog
+    """Write the accelerator's Verilog, with its register reference and C driver."""
+    from amaranet.exporting import export
 
-    for path in write_verilog(folder, config=config):
+    for path in export(folder, config=config):
         print(path)

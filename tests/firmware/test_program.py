@@ -7,6 +7,7 @@ import pytest
 import amaranet
 from amaranet import InputError
 from amaranet.firmware import records
+from amaranet.firmware.file_layout import HEADER, Root, Span, pack_row
 from tests.hardware import TINY, small_network
 
 
@@ -17,6 +18,16 @@ def content():
 
 def with_body(content, body):
     return content[:12] + struct.pack("<IQ8x", zlib.crc32(body), len(body)) + body
+
+
+def with_description(content, description):
+    root = pack_row(Root(description=Span(HEADER.size + len(pack_row(Root())), len(description))))
+    return with_body(content, root + description)
+
+
+def test_the_image_is_stored_once():
+    program = amaranet.compile("digits")
+    assert program.to_bytes().count(program.image) == 1
 
 
 def test_a_program_comes_back_whole(tmp_path):
@@ -39,7 +50,8 @@ def test_a_program_comes_back_whole(tmp_path):
         (lambda content: b"\x08\x07 an ONNX file", "not an Amaranet program"),
         (lambda content: content[:8] + b"\x63" + content[9:], "format version 99"),
         (lambda content: with_body(content, b"\1"), "malformed"),
-        (lambda content: with_body(content, records.dump([1])), "malformed"),
+        (lambda content: with_description(content, records.dump([1])), "malformed .it holds no usable program"),
+        (lambda content: with_description(content, b"\1"), "malformed"),
         (lambda content: with_body(content, content[32:].replace(b'"Tensor"', b'"Popen "')), "malformed"),
         (lambda content: with_body(content, content[32:-40]), "malformed"),
     ],

@@ -1,0 +1,152 @@
+/* Amaranet's driver: C99 with no allocation, no global state, no operating system and no C library. */
+#ifndef AMARANET_H
+#define AMARANET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "amaranet_format.h"
+#include "amaranet_registers.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    AMARANET_OK = 0,
+    AMARANET_NOT_A_PROGRAM,
+    AMARANET_OTHER_FORMAT,
+    AMARANET_TRUNCATED,
+    AMARANET_BAD_CHECKSUM,
+    AMARANET_MALFORMED,
+    AMARANET_NO_DEVICE,
+    AMARANET_OTHER_HARDWARE, /* amaranet_compare says how */
+    AMARANET_BAD_MEMORY,
+    AMARANET_BAD_ARGUMENT,
+    AMARANET_NOT_A_NUMBER,
+    AMARANET_BUSY,
+    AMARANET_TIMED_OUT,
+    AMARANET_FAULT, /* amaranet_read_fault says why */
+    AMARANET_NEEDS_HOST,
+    AMARANET_HOST_FAILED
+} amaranet_status;
+
+const char *amaranet_describe(amaranet_status status);
+
+/* ---- The program file ---- */
+
+typedef struct {
+    const uint8_t *file;
+    size_t file_bytes;
+    uint32_t memory_bytes;    /* contiguous memory that the accelerator reaches */
+    uint32_t workspace_bytes; /* ordinary memory for amaranet_run, for a whole batch */
+    amaranet_root root;
+} amaranet_program;
+
+/* Checks the checksum and every table. The file may have any alignment, and more bytes may follow it. It is not
+ * copied: it must stay in place, unchanged, while `program` is in use. After a failure, `program` is empty. */
+amaranet_status amaranet_parse(amaranet_program *program, const void *file, size_t bytes);
+
+/* These return false for an index past the end. `ports` is a segment's `inputs` or `outputs`. */
+bool amaranet_get_input(const amaranet_program *program, uint32_t index, amaranet_blob_row *blob);
+bool amaranet_get_output(const amaranet_program *program, uint32_t index, amaranet_blob_row *blob);
+bool amaranet_get_blob(const amaranet_program *program, uint32_t index, amaranet_blob_row *blob);
+bool amaranet_get_segment(const amaranet_program *program, uint32_t index, amaranet_segment_row *segment);
+bool amaranet_get_port(const amaranet_program *program, const amaranet_span *ports, uint32_t index,
+                       amaranet_port_row *port);
+
+/* The program's or a blob's `name`. */
+const char *amaranet_text(const amaranet_program *program, const amaranet_span *name);
+/* NULL for a class that has no name. */
+const char *amaranet_label(const amaranet_program *program, uint32_t index);
+/* -1 where it depends on the data, and 1 for an axis past `blob->shape.count`. */
+int32_t amaranet_dimension(const amaranet_program *program, const amaranet_blob_row *blob, uint32_t axis);
+
+/* ---- The device ---- */
+
+typedef struct {
+    void *context; /* the first argument of each function here */
+    uint32_t (*read_register)(void *context, uint32_t offset);
+    void (*write_register)(void *context, uint32_t offset, uint32_t value);
+    /* Returns once `irq` is high, or after this many of the accelerator's cycles. If NULL, the driver polls. */
+    void (*wait_for_interrupt)(void *context, uint64_t cycles);
+    /* Write the data cache back, and discard it, over a range that need not be whole lines. NULL if not needed. */
+    void (*flush)(void *context, void *start, size_t bytes);
+    void (*invalidate)(void *context, void *start, size_t bytes);
+    void *memory; /* as the processor sees it; aligned to 4 bytes */
+    size_t memory_bytes;
+    uint32_t bus_address; /* as the accelerator sees it; aligned to AMARANET_WINDOW_ALIGNMENT */
+} amaranet_device;
+
+typedef struct {
+    const char *name;
+    uint32_t wanted, found;
+} amaranet_difference;
+
+/* Lists the ID registers that are not what the program was compiled for, and returns how many there are. */
+unsigned amaranet_compare(const amaranet_program *program, const amaranet_device *device,
+                          amaranet_difference differences[AMARANET_HARDWARE_FIELDS]);
+
+typedef struct {
+    const amaranet_program *program;
+    const amaranet_device *device;
+    uint32_t patience; /* amaranet_run's time-out, in cycles for each step of a segment; 64 after loading */
+} amaranet_driver;
+
+/* Checks the hardware and the memory, stops any run that was left going, and puts the program in place.
+ * `program` and `device` must outlive `driver`, which may be used only if this succeeds. */
+amaranet_status amaranet_load(amaranet_driver *driver, const amaranet_program *program, const amaranet_device *device);
+
+/* ---- A whole model ---- */
+
+/* Where a frame's blob lies in the workspace. NULL for one of no fixed size, or a frame past the batch. */
+void *amaranet_blob_data(const amaranet_program *program, void *workspace, const amaranet_blob_row *blob,
+                         uint32_t frame);
+
+/* Computes one frame of a host segment's outputs from its inputs, in the workspace. Returns true on success. */
+typedef bool (*amaranet_host)(void *context, const amaranet_program *program, uint32_t segment, void *workspace,
+                              uint32_t frame);
+
+/* Takes from one frame to a batch through every segment, from the model's inputs in the workspace to its outputs
+ * there. The workspace is aligned to 8 bytes. `host` may be NULL for a program that has no host segment. */
+amaranet_status amaranet_run(const amaranet_driver *driver, void *workspace, size_t workspace_bytes, uint32_t frames,
+                             amaranet_host host, void *context);
+
+/* ---- One segment at a time, with no workspace ----
+ * `values` is one frame of the port's blob, in its own type and shape; `bytes` must be the blob's. */
+
+amaranet_status amaranet_write_input(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+                                     const void *values, size_t bytes);
+amaranet_status amaranet_start(const amaranet_driver *driver, uint32_t segment);
+bool amaranet_is_busy(const amaranet_driver *driver);
+/* Ends a run, and lowers the interrupt. A run that takes more than `cycles` from now is stopped. */
+amaranet_status amaranet_wait(const amaranet_driver *driver, uint64_t cycles);
+amaranet_status amaranet_read_output(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+                                     void *values, size_t bytes);
+/* Runs a softmax segment. `scores` and `result` must not overlap. */
+amaranet_status amaranet_softmax(const amaranet_program *program, uint32_t segment, const float *scores,
+                                 size_t scores_bytes, void *result, size_t result_bytes);
+
+/* ---- The last accelerator segment that ran ---- */
+
+typedef struct {
+    uint32_t cycles, read_bytes, write_bytes;
+    uint32_t activities[AMARANET_ACTIVITIES]; /* cycles, by enum amaranet_activity */
+    uint32_t completed[AMARANET_QUEUES];      /* commands, by enum amaranet_queue: how far a stopped run got */
+} amaranet_counters;
+
+typedef struct {
+    uint32_t cause;   /* an AMARANET_FAULT_CAUSE_ value; with NONE, the rest means nothing */
+    uint32_t queue;   /* an enum amaranet_queue */
+    uint32_t command; /* its index in that queue */
+} amaranet_fault;
+
+void amaranet_read_counters(const amaranet_driver *driver, amaranet_counters *counters);
+void amaranet_read_fault(const amaranet_driver *driver, amaranet_fault *fault);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

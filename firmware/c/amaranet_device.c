@@ -1,0 +1,159 @@
+/* The registers: loading, starting, waiting, counters and faults. */
+#include "amaranet_internal.h"
+
+#define DEFAULT_PATIENCE 64u
+#define STOPPING_CYCLES 100000u
+
+static uint32_t get(const amaranet_device *device, uint32_t offset)
+{
+    return device->read_register(device->context, offset);
+}
+
+static void set(const amaranet_device *device, uint32_t offset, uint32_t value)
+{
+    device->write_register(device->context, offset, value);
+}
+
+static bool has_status(const amaranet_device *device, uint32_t mask)
+{
+    return (get(device, AMARANET_REG_STATUS) & mask) != 0;
+}
+
+/* The accelerator's own counter is the clock. A poll counts for at least a cycle, in case that has stopped. */
+static void poll_for_end(const amaranet_device *device, uint64_t cycles)
+{
+    uint32_t last = get(device, AMARANET_REG_CYCLES);
+    for (uint64_t waited = 0; waited < cycles;) {
+        uint32_t status = get(device, AMARANET_REG_STATUS);
+        if (status & AMARANET_STATUS_INTERRUPT_MASK || !(status & AMARANET_STATUS_BUSY_MASK))
+            return;
+        uint32_t now = get(device, AMARANET_REG_CYCLES);
+        waited += now == last ? 1 : now - last;
+        last = now;
+    }
+}
+
+static void stop(const amaranet_device *device)
+{
+    set(device, AMARANET_REG_CONTROL, AMARANET_CONTROL_STOP_MASK);
+    poll_for_end(device, STOPPING_CYCLES);
+    set(device, AMARANET_REG_CONTROL, AMARANET_CONTROL_ACKNOWLEDGE_MASK);
+}
+
+unsigned amaranet_compare(const amaranet_program *program, const amaranet_device *device,
+                          amaranet_difference differences[AMARANET_HARDWARE_FIELDS])
+{
+    static const struct {
+        const char *name;
+        uint32_t offset;
+    } fields[AMARANET_HARDWARE_FIELDS] = AMARANET_HARDWARE;
+    unsigned count = 0;
+    for (int i = 0; i < AMARANET_HARDWARE_FIELDS; i++) {
+        amaranet_difference field = {fields[i].name, program->root.hardware[i], get(device, fields[i].offset)};
+        if (field.found != field.wanted)
+            differences[count++] = field;
+    }
+    return count;
+}
+
+static bool has_room(const amaranet_device *device, uint32_t bytes)
+{
+    return device->memory && (uintptr_t)device->memory % 4 == 0 && device->memory_bytes >= bytes &&
+           device->bus_address % AMARANET_WINDOW_ALIGNMENT == 0 &&
+           (uint64_t)device->bus_address + bytes <= (uint64_t)1 << 32;
+}
+
+/* Commands count from BASE, so relocating is only copying. It goes by aligned words, to suit an uncached mapping. */
+static void place_image(const amaranet_program *program, const amaranet_device *device)
+{
+    const uint8_t *image = program->file + program->root.image.offset;
+    volatile uint32_t *words = (uint32_t *)device->memory + program->root.image_offset / 4;
+    for (size_t i = 0; i < program->root.image.count / 4; i++) {
+        uint32_t word;
+        amaranet_copy(&word, image + 4 * i, 4);
+        words[i] = word;
+    }
+    /* The buffers too: their last owner's dirty lines could be written back over a run's results. */
+    if (device->flush)
+        device->flush(device->context, device->memory, program->memory_bytes);
+    set(device, AMARANET_REG_BASE, device->bus_address);
+    set(device, AMARANET_REG_SIZE, program->memory_bytes);
+}
+
+amaranet_status amaranet_load(amaranet_driver *driver, const amaranet_program *program, const amaranet_device *device)
+{
+    amaranet_difference differences[AMARANET_HARDWARE_FIELDS];
+    if (!program->file || !device->read_register || !device->write_register)
+        return AMARANET_BAD_ARGUMENT;
+    if (get(device, AMARANET_REG_ID) != AMARANET_MAGIC)
+        return AMARANET_NO_DEVICE;
+    if (amaranet_compare(program, device, differences))
+        return AMARANET_OTHER_HARDWARE;
+    if (!has_room(device, program->memory_bytes))
+        return AMARANET_BAD_MEMORY;
+    stop(device);
+    if (has_status(device, AMARANET_STATUS_BUSY_MASK))
+        return AMARANET_BUSY;
+    place_image(program, device);
+    set(device, AMARANET_REG_INTERRUPT_ENABLE, device->wait_for_interrupt != NULL);
+    *driver = (amaranet_driver){program, device, DEFAULT_PATIENCE};
+    return AMARANET_OK;
+}
+
+bool amaranet_is_busy(const amaranet_driver *driver)
+{
+    return has_status(driver->device, AMARANET_STATUS_BUSY_MASK);
+}
+
+amaranet_status amaranet_start(const amaranet_driver *driver, uint32_t index)
+{
+    amaranet_segment_row segment;
+    if (!amaranet_get_segment(driver->program, index, &segment) || segment.kind != AMARANET_KIND_ACCELERATOR)
+        return AMARANET_BAD_ARGUMENT;
+    if (amaranet_is_busy(driver))
+        return AMARANET_BUSY;
+    for (uint32_t queue = 0; queue < AMARANET_QUEUES; queue++) {
+        set(driver->device, AMARANET_REG_IMAGE_ADDRESS + 4 * queue, segment.queue_offsets[queue]);
+        set(driver->device, AMARANET_REG_IMAGE_LENGTH + 4 * queue, segment.queue_lengths[queue]);
+    }
+    set(driver->device, AMARANET_REG_CONTROL, AMARANET_CONTROL_START_MASK);
+    return AMARANET_OK;
+}
+
+amaranet_status amaranet_wait(const amaranet_driver *driver, uint64_t cycles)
+{
+    const amaranet_device *device = driver->device;
+    if (!device->wait_for_interrupt)
+        poll_for_end(device, cycles);
+    else if (amaranet_is_busy(driver))
+        device->wait_for_interrupt(device->context, cycles);
+    uint32_t status = get(device, AMARANET_REG_STATUS);
+    if (status & AMARANET_STATUS_BUSY_MASK && !(status & AMARANET_STATUS_INTERRUPT_MASK)) {
+        stop(device);
+        return AMARANET_TIMED_OUT;
+    }
+    set(device, AMARANET_REG_CONTROL, AMARANET_CONTROL_ACKNOWLEDGE_MASK);
+    if (status & AMARANET_STATUS_DONE_MASK)
+        return AMARANET_OK;
+    return status & AMARANET_STATUS_INTERRUPT_MASK ? AMARANET_FAULT : AMARANET_BAD_ARGUMENT;
+}
+
+void amaranet_read_counters(const amaranet_driver *driver, amaranet_counters *counters)
+{
+    const amaranet_device *device = driver->device;
+    counters->cycles = get(device, AMARANET_REG_CYCLES);
+    counters->read_bytes = get(device, AMARANET_REG_READ_BYTES);
+    counters->write_bytes = get(device, AMARANET_REG_WRITE_BYTES);
+    for (uint32_t activity = 0; activity < AMARANET_ACTIVITIES; activity++)
+        counters->activities[activity] = get(device, AMARANET_REG_ACTIVE_CYCLES + 4 * activity);
+    for (uint32_t queue = 0; queue < AMARANET_QUEUES; queue++)
+        counters->completed[queue] = get(device, AMARANET_REG_IMAGE_COMPLETED + 4 * queue);
+}
+
+void amaranet_read_fault(const amaranet_driver *driver, amaranet_fault *fault)
+{
+    uint32_t report = get(driver->device, AMARANET_REG_FAULT);
+    fault->cause = (report & AMARANET_FAULT_CAUSE_MASK) >> AMARANET_FAULT_CAUSE_SHIFT;
+    fault->queue = (report & AMARANET_FAULT_QUEUE_MASK) >> AMARANET_FAULT_QUEUE_SHIFT;
+    fault->command = get(driver->device, AMARANET_REG_FAULT_COMMAND);
+}

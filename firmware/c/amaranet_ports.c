@@ -1,0 +1,86 @@
+/* Moves blobs to and from their maps in the accelerator's memory. Every access to that memory is volatile and
+ * aligned, because an uncached mapping on ARM may fault on what memset and memcpy do. */
+#include "amaranet_internal.h"
+
+typedef struct {
+    amaranet_port_row port;
+    amaranet_blob_row blob;
+    int8_t *rows;
+    size_t bytes;
+    size_t sizes[3], strides[3]; /* in the blob's order */
+} map;
+
+static amaranet_status find_map(const amaranet_driver *driver, uint32_t index, bool is_input, uint32_t port,
+                                uint32_t frame, size_t bytes, map *found)
+{
+    const amaranet_program *program = driver->program;
+    amaranet_segment_row segment;
+    const amaranet_span *ports = is_input ? &segment.inputs : &segment.outputs;
+    if (!amaranet_get_segment(program, index, &segment) || segment.kind != AMARANET_KIND_ACCELERATOR ||
+        !amaranet_get_port_and_blob(program, ports, port, &found->port, &found->blob) ||
+        frame >= program->root.batch || bytes != found->blob.bytes)
+        return AMARANET_BAD_ARGUMENT;
+    const size_t strides[3] = {found->port.row_bytes, found->port.pixel_bytes, 1};
+    for (int i = 0; i < 3; i++) {
+        found->sizes[i] = found->port.shape[found->port.axes[i]];
+        found->strides[i] = strides[found->port.axes[i]];
+    }
+    found->bytes = found->port.shape[0] * strides[0];
+    found->rows = (int8_t *)driver->device->memory + found->port.offset + frame * found->bytes;
+    /* The accelerator reuses an input's memory, so the host keeps out during a run. */
+    return amaranet_is_busy(driver) ? AMARANET_BUSY : AMARANET_OK;
+}
+
+static volatile int8_t *line_start(const map *in, size_t line)
+{
+    return in->rows + in->port.channel + line / in->sizes[1] * in->strides[0] + line % in->sizes[1] * in->strides[1];
+}
+
+amaranet_status amaranet_write_input(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+                                     const void *values, size_t bytes)
+{
+    map to;
+    amaranet_status status = find_map(driver, segment, true, port, frame, bytes, &to);
+    if (status != AMARANET_OK)
+        return status;
+    for (size_t i = 0; i < to.bytes / 4; i++)
+        ((volatile uint32_t *)(void *)to.rows)[i] = 0;
+    for (size_t line = 0, index = 0; line < to.sizes[0] * to.sizes[1]; line++) {
+        volatile int8_t *codes = line_start(&to, line);
+        for (size_t i = 0; i < to.sizes[2]; i++, index++) {
+            int8_t code;
+            if (to.blob.type == AMARANET_TYPE_INT8) {
+                code = ((const int8_t *)values)[index];
+            } else if (to.blob.type == AMARANET_TYPE_UINT8) {
+                code = (int8_t)(((const uint8_t *)values)[index] - 128);
+            } else {
+                float value = amaranet_load_float(to.blob.type, values, index);
+                if (value != value)
+                    status = AMARANET_NOT_A_NUMBER;
+                code = amaranet_quantise(&to.port, value);
+            }
+            codes[i * to.strides[2]] = code;
+        }
+    }
+    /* Even after NaN: a dirty line could be written back later, over a run's results. */
+    if (driver->device->flush)
+        driver->device->flush(driver->device->context, to.rows, to.bytes);
+    return status;
+}
+
+amaranet_status amaranet_read_output(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+                                     void *values, size_t bytes)
+{
+    map from;
+    amaranet_status status = find_map(driver, segment, false, port, frame, bytes, &from);
+    if (status != AMARANET_OK)
+        return status;
+    if (driver->device->invalidate)
+        driver->device->invalidate(driver->device->context, from.rows, from.bytes);
+    for (size_t line = 0, index = 0; line < from.sizes[0] * from.sizes[1]; line++) {
+        volatile int8_t *codes = line_start(&from, line);
+        for (size_t i = 0; i < from.sizes[2]; i++, index++)
+            amaranet_store_code(&from.port, from.blob.type, values, index, codes[i * from.strides[2]]);
+    }
+    return AMARANET_OK;
+}

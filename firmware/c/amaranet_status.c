@@ -1,0 +1,41 @@
+/* What each status means. */
+#include "amaranet.h"
+
+const char *amaranet_describe(amaranet_status status)
+{
+    switch (status) {
+    case AMARANET_OK:
+        return "success";
+    case AMARANET_NOT_A_PROGRAM:
+        return "the file is not an Amaranet program";
+    case AMARANET_OTHER_FORMAT:
+        return "the program has another format version than this driver reads";
+    case AMARANET_TRUNCATED:
+        return "the program is truncated";
+    case AMARANET_BAD_CHECKSUM:
+        return "the program is corrupt: its checksum is wrong";
+    case AMARANET_MALFORMED:
+        return "the program's tables are malformed";
+    case AMARANET_NO_DEVICE:
+        return "the device is no Amaranet accelerator";
+    case AMARANET_OTHER_HARDWARE:
+        return "the program was compiled for other hardware";
+    case AMARANET_BAD_MEMORY:
+        return "the memory is too small, misaligned or beyond the accelerator's 32-bit addresses";
+    case AMARANET_BAD_ARGUMENT:
+        return "an index or a size does not suit the program, or a call is out of order";
+    case AMARANET_NOT_A_NUMBER:
+        return "an input holds NaN, which has no int8 value";
+    case AMARANET_BUSY:
+        return "the accelerator is busy";
+    case AMARANET_TIMED_OUT:
+        return "the run had not ended in time, and was stopped";
+    case AMARANET_FAULT:
+        return "the accelerator stopped at a fault";
+    case AMARANET_NEEDS_HOST:
+        return "the program has a host segment, and no callback was given";
+    case AMARANET_HOST_FAILED:
+        return "the host callback failed";
+    }
+    return "an unknown status";
+}

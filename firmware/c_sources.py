@@ -1,0 +1,77 @@
+"""The C driver's files. `python -m amaranet.firmware.c_sources` brings the two generated headers up to date."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from amaranet.firmware.file_layout import ALIGNMENT, FORMAT_VERSION, HARDWARE, HEADER, MAGIC, ROWS, Kind, Type, pack_row
+from amaranet.hw.c_header import register_header
+from amaranet.hw.commands import Queue, command_bytes
+from amaranet.hw.registers import Activity
+
+FOLDER = Path(__file__).parent / "c"
+_C_TYPES = {"I": "uint32_t", "i": "int32_t", "f": "float"}
+
+
+def driver_files() -> dict[str, bytes]:
+    """By path within the driver's folder."""
+    return {path.relative_to(FOLDER).as_posix(): path.read_bytes() for path in sorted(FOLDER.rglob("*.[ch]"))}
+
+
+def generated_headers() -> dict[str, str]:
+    return {"amaranet_registers.h": register_header(), "amaranet_format.h": _format_header()}
+
+
+def _format_header() -> str:
+    lines = [
+        "/* The tables of Amaranet's program file: little-endian 32-bit words. Generated; do not edit. */",
+        "#ifndef AMARANET_FORMAT_H",
+        "#define AMARANET_FORMAT_H",
+        "",
+        "#include <stdint.h>",
+        "",
+        f"#define AMARANET_FILE_MAGIC {{{', '.join(f'0x{byte:02X}' for byte in MAGIC)}}}",
+        f"#define AMARANET_FORMAT_VERSION {FORMAT_VERSION}u",
+        f"#define AMARANET_HEADER_BYTES {HEADER.size}u",
+        f"#define AMARANET_BLOB_ALIGNMENT {ALIGNMENT}u",
+        f"#define AMARANET_COMMAND_BYTES {{{', '.join(str(command_bytes(queue)) for queue in Queue)}}}",
+        "",
+        "/* The names and registers of the root's `hardware`. */",
+        f"#define AMARANET_HARDWARE_FIELDS {len(HARDWARE)}",
+        "#define AMARANET_HARDWARE { \\",
+        *(f'    {{"{name}", AMARANET_REG_{name.upper()}}}, \\' for name in HARDWARE),
+        "}",
+    ]
+    for kind, total in ((Type, ""), (Kind, ""), (Queue, "QUEUES"), (Activity, "ACTIVITIES")):
+        members = [f"    AMARANET_{kind.__name__.upper()}_{member.name} = {member.value}," for member in kind]
+        lines += ["", f"enum {_c_name(kind)} {{", *members, "};"]
+        lines += [f"#define AMARANET_{total} {len(kind)}"] if total else []
+    for row in ROWS:
+        lines += ["", *_structure(row)]
+    return "\n".join([*lines, "", "#endif", ""])
+
+
+def _structure(row: Any) -> list[str]:
+    lines = [f"/* {row.__doc__} */", "typedef struct {"]
+    for column in fields(row):
+        code, meaning, count = (column.metadata[key] for key in ("code", "meaning", "count"))
+        for kind in (*ROWS, Type, Kind):
+            meaning = meaning.replace(kind.__name__, _c_name(kind))
+        declared = f"{_C_TYPES.get(code) or _c_name(code)} {column.name}{f'[{count}]' * (count > 1)}"
+        lines.append(f"    {declared}; /* {meaning} */")
+    name = _c_name(row)
+    return [
+        *lines,
+        f"}} {name};",
+        f"typedef char {name}_is_unpadded[sizeof({name}) == {len(pack_row(row()))} ? 1 : -1];",
+    ]
+
+
+def _c_name(kind: type) -> str:
+    return "amaranet" + re.sub("[A-Z]", r"_\g<0>", kind.__name__).lower()
+
+
+if __name__ == "__main__":
+    for name, text in generated_headers().items():
+        (FOLDER / name).write_text(text)

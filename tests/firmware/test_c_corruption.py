@@ -1,0 +1,50 @@
+"""The C driver on damaged programs, under the address and undefined-behaviour sanitisers."""
+
+import os
+import struct
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from amaranet.firmware.file_layout import HEADER
+from tests.firmware import c_programs
+from tests.firmware.c_binding import Status
+from tests.firmware.c_build import BENCHES, SOURCES, build, compiler
+
+SANITISERS = ["-O1", "-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+# The leak checker needs ptrace, which containers often deny, and the driver allocates nothing.
+ENVIRONMENT = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
+ROUNDS = os.environ.get("AMARANET_CORRUPTION_ROUNDS", "2000")
+
+PROGRAMS = {
+    "host": c_programs.sandwich,
+    "float16": lambda: replace(c_programs.with_ports("float16", (2, 0, 1)), labels=("a", "b")),
+    "softmax": lambda: c_programs.softmax_alone((2, 5, 3), "uint8", axis=1, scale=1 / 256, zero_point=-128),
+}
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sanitised")
+    probe = [compiler(), *SANITISERS, "-xc", "-", "-o", folder / "probe"]
+    if (
+        subprocess.run(probe, input=b"int main(void) { return 0; }", capture_output=True).returncode
+        or subprocess.run([folder / "probe"], env=ENVIRONMENT, capture_output=True).returncode
+    ):
+        pytest.skip("the C compiler's sanitisers are not installed, or do not run here")
+    return build(folder / "corrupt", *SANITISERS, BENCHES / "corrupt.c", *SOURCES)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_no_damage_makes_the_driver_misbehave(bench, tmp_path, name):
+    content = replace(PROGRAMS[name](), graphs=b"").to_bytes()
+    (tmp_path / "program.anp").write_bytes(content)
+    (tables_end,) = struct.unpack_from("<I", content, HEADER.size)
+    command = [bench, tmp_path / "program.anp", str(tables_end), ROUNDS]
+    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    endings = dict(zip(Status, map(int, done.stdout.split()), strict=True))
+    # The damage must get past the checksum, and some of it past the parser too.
+    assert min(endings[Status.MALFORMED], endings[Status.OK]) > 500
+    assert min(endings[Status.TRUNCATED], endings[Status.BAD_CHECKSUM]) > 50
