@@ -13,6 +13,7 @@ from amaranet.compiler.schedule.choices import Aim, Group
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.file import ScheduleFile, dump_schedule
 from amaranet.compiler.schedule.search import choose_groups
+from amaranet.errors import InputError
 from amaranet.files import write_bytes
 from amaranet.firmware.program import Program
 from amaranet.hw.config_file import load_config
@@ -27,6 +28,8 @@ def compile_model(model: object, **options: Any) -> Program:
 
 
 def compile_opened(model: Model, options: Options, fallback: Any = None) -> Program:
+    if options.dump_schedule and Path(options.dump_schedule).suffix.lower() != ".toml":
+        raise InputError(f"{options.dump_schedule}: a schedule's name must end in .toml")
     goal = Goal(load_config(options.config or "default"), options.memory(), cast(Aim, options.optimise), options.batch)
     given = ScheduleFile(Path(options.schedule), options.auto_spill) if options.schedule else None
     groups: list[Group] = []

@@ -18,7 +18,6 @@ from amaranet.vision.labels import read_labels
 
 def adjust_preprocessing(preprocessing: Preprocessing, options: Options) -> Preprocessing:
     changes: dict[str, Any] = {name: value for name in PREPROCESSING if (value := getattr(options, name)) is not None}
-    changes |= {name: tuple(np.atleast_1d(changes[name])) for name in ("mean", "std") if name in changes}
     return replace(preprocessing, **changes)
 
 

@@ -66,7 +66,7 @@ class Layers:
 
         `padding` may be top, left, bottom and right. Without `scale`, the output fills int8's range.
         """
-        source, weights = on or self._last, _integers("the weights", weights, 4, np.int8).astype(np.int16)
+        source, weights = self._source(on), _integers("the weights", weights, 4, np.int8).astype(np.int16)
         if groups < 1 or weights.shape[3] * groups != source.shape[2] or len(weights) % groups:
             raise InputError(f"weights of {weights.shape} in {groups} group(s) do not suit an input of {source.shape}")
         bias = _by_channel("the bias", _integers("the bias", np.atleast_1d(bias), 1, np.int32), len(weights))
@@ -82,7 +82,7 @@ class Layers:
 
     def dense(self, weights: ArrayLike, bias: ArrayLike = 0, *, on: Tensor | None = None, **options: Any) -> Tensor:
         """Weights are outputs x inputs, with the inputs in height, width, channel order."""
-        source, weights = on or self._last, _integers("the weights", weights, 2, np.int8)
+        source, weights = self._source(on), _integers("the weights", weights, 2, np.int8)
         if weights.shape[1] != np.prod(source.shape):
             raise InputError(f"weights of {weights.shape} do not suit an input of {source.shape}")
         return self.conv(weights.reshape(-1, *source.shape), bias, on=source, **options)
@@ -96,17 +96,17 @@ class Layers:
         ceil_mode: bool = False,
         on: Tensor | None = None,
     ) -> Tensor:
-        source = on or self._last
+        source = self._source(on)
         window, size = _window(source, kernel, kernel if stride is None else stride, padding, 1, ceil_mode)
         return self._add(graph.MaxPool, [source], (*size, source.shape[2]), window)
 
     def global_average_pool(self, *, on: Tensor | None = None) -> Tensor:
-        source = on or self._last
+        source = self._source(on)
         rule = requantisation(1 / (source.shape[0] * source.shape[1]), Rounding.HALF_EVEN, 0)
         return self._add(graph.GlobalAveragePool, [source], (1, 1, source.shape[2]), rule)
 
     def concat(self, *tensors: Tensor) -> Tensor:
-        if len({tensor.shape[:2] for tensor in tensors}) != 1:
+        if len({self._source(tensor).shape[:2] for tensor in tensors}) != 1:
             raise InputError(f"maps of {[tensor.shape for tensor in tensors]} cannot be joined")
         return self._add(graph.Concat, tensors, (*tensors[0].shape[:2], sum(tensor.shape[2] for tensor in tensors)))
 
@@ -117,7 +117,7 @@ class Layers:
             for name, tensor in (("input", self.input), ("output", self._last))
         )
         subgraph = graph.Subgraph((source,), (result,), tuple(self._layers))
-        scheduler = choose_groups if tiles is None else partial(layer_by_layer, wanted=check_tile_sizes(dict(tiles)))
+        scheduler = choose_groups if tiles is None else partial(layer_by_layer, wanted=check_tile_sizes(tiles))
         whole = graph.Graph((source.blob,), (result.blob,), (subgraph,))
         return build_program(whole, "layers", Goal(load_config(config)), scheduler)
 
@@ -127,6 +127,11 @@ class Layers:
         """`options` are `amaranet.run`'s, such as `backend`."""
         result = run(self.compile(config=config, tiles=tiles), self._values[self.input][None], **options)
         return LayerRun(result.outputs["output"][0], self._values[self._last], result.report["cycles"], result.report)
+
+    def _source(self, on: object) -> Tensor:
+        if on is not None and not (isinstance(on, Tensor) and on in self._values):
+            raise InputError(f"a layer reads `input` or what an earlier one returned, not this {type(on).__name__}")
+        return on or self._last
 
     def _add(self, kind: Any, inputs: Sequence[Tensor], shape: Any, *arguments: Any) -> Tensor:
         name = f"{kind.__name__.lower()}{len(self._layers)}"

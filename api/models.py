@@ -38,15 +38,17 @@ class Model:
 def open_model(source: object, options: Options) -> Model:
     """`source` is a built-in's name, a file, or a model in memory."""
     if isinstance(source, str) and source in NAMES:
+        if options.weights or options.random_weights:
+            raise InputError(f"{source}: --weights and --random-weights go with a Caffe .prototxt alone")
         built_in = load_builtin(source)
         parts = (built_in.preprocessing, built_in.labels, built_in.ranges, built_in.sample, built_in.note)
         model = Model(source, built_in.model, *parts)
     else:
         is_path = isinstance(source, (str, os.PathLike))
         name = str(source) if is_path else f"the {type(source).__name__}"
-        if is_path and not Path(name).suffix and not Path(name).exists():
+        if is_path and not Path(name).suffix and not os.path.exists(name):  # noqa: PTH110 (as in load_config)
             raise InputError(f"{name}: no such file, nor a built-in model ({', '.join(NAMES)})")
-        shapes = _input_shapes(options)
+        shapes = options.input_shape
         imported = read_model(
             source,
             weights=Path(options.weights) if options.weights else None,
@@ -83,7 +85,7 @@ def frontend_arguments(model: Model, options: Options, fallback: Any = None) -> 
     if fallback is None and options.random_weights:
         fallback = NOISE
     return {
-        "input_shapes": _input_shapes(options),
+        "input_shapes": options.input_shape,
         "outputs": options.outputs,
         "calibration": None if ranges or (data is None and fallback is None) else calibration,
         "ranges": ranges,
@@ -96,8 +98,20 @@ NOISE = object()
 
 
 def build_graph(model: Model, options: Options, fallback: Any = None) -> Graph:
+    arguments = frontend_arguments(model, options, fallback)
+    calibration, asked = arguments["calibration"], False
+
+    def noting(blobs: tuple[Blob, ...]) -> Any:
+        nonlocal asked
+        asked = True
+        return calibration(blobs)
+
+    arguments["calibration"] = calibration and noting
     with naming(model):
-        return frontend.build_graph(model.onnx, strict=options.strict, **frontend_arguments(model, options, fallback))
+        graph = frontend.build_graph(model.onnx, strict=options.strict, **arguments)
+    if not asked and (options.calibrate is not None or options.calibration_method):
+        warnings.warn(f"{model.name} has its own scales, so it is not calibrated", AmaranetWarning, stacklevel=1)
+    return graph
 
 
 @contextmanager
@@ -107,13 +121,6 @@ def naming(model: Model) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{model.name}: {error}") from None
-
-
-def _input_shapes(options: Options) -> dict[str, tuple[int, ...]] | tuple[int, ...] | None:
-    shapes = options.input_shape
-    if isinstance(shapes, Mapping):
-        return {name: tuple(shape) for name, shape in shapes.items()} or None
-    return None if shapes is None else tuple(shapes)
 
 
 def _gives_vectors(model: onnx.ModelProto) -> bool:

@@ -1,16 +1,19 @@
 """The options of `compile` and `run`. The Python functions take them as keywords, and the command line as flags."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from amaranet.errors import InputError
 from amaranet.hw.config_file import ConfigSource
 from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
+from amaranet.values import make_fields_plain, plain
 
 PathLike = str | os.PathLike[str]
-Shape = Sequence[int]
 
 MOST_BATCH = 256
 PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value")
@@ -18,13 +21,44 @@ TASKS = ("classify",)
 AIMS = ("latency", "bandwidth")
 
 
+def _several(name: str, value: Any, kind: type = float) -> tuple:
+    return tuple(plain(name, each, kind) for each in np.ravel(np.array(value, object)))
+
+
+def _shapes(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _several(name, shape, int) for key, shape in value.items()} or None
+    return _several(name, value, int)
+
+
+def _labels(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        by_number = {str(key): label for key, label in value.items()}
+        if set(by_number) != set(map(str, range(len(value)))):
+            raise InputError(f"{name} must have a name for each class number from 0")
+        value = [by_number[str(number)] for number in range(len(value))]
+    return value if isinstance(value, (str, os.PathLike)) else tuple(map(str, value))
+
+
+_CONVERSIONS: dict[str, Callable[[str, Any], Any]] = {
+    "input_shape": _shapes,
+    "outputs": partial(_several, kind=str),
+    "mean": _several,
+    "std": _several,
+    "bgr": partial(plain, kind=bool),
+    "pad_value": partial(plain, kind=float),
+    "labels": _labels,
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """None leaves the choice to the model. docs/python.md describes each."""
+    """None leaves the choice to the model. docs/usage.md describes each."""
 
     config: ConfigSource | None = None
 
-    input_shape: Shape | Mapping[str, Shape] | None = None
+    input_shape: Any = None
+    """A shape, or shapes by input name."""
     outputs: Sequence[str] | None = None
     weights: PathLike | None = None
     random_weights: bool = False
@@ -39,7 +73,7 @@ class Options:
     fit: str | None = None
     pad_value: float | None = None
     task: str | None = None
-    labels: PathLike | Sequence[str] | None = None
+    labels: PathLike | Sequence[str] | Mapping[int, str] | None = None
 
     optimise: str = "latency"
     batch: int = 1
@@ -54,6 +88,12 @@ class Options:
     seed: int = STANDARD_MEMORY.seed
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
+        for name, convert in _CONVERSIONS.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, convert(name, value))
+        if self.auto_spill and not self.schedule:
+            raise InputError("--auto-spill goes with --schedule")
         if self.task not in (None, *TASKS):
             raise InputError(f"--task is one of {', '.join(TASKS)}, not {self.task!r}")
         if self.optimise not in AIMS:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 
 from amaranet.errors import InputError
+from amaranet.values import make_fields_plain
 
 KIB = 1024
 
@@ -40,9 +41,10 @@ class Config:
     """Two products in each multiplier, which needs a 25-bit operand: true for Xilinx, false for ECP5."""
     clock_mhz: float = field(default=100.0, compare=False)
     """Only for turning cycles into time."""
-    name: str = field(default="default", compare=False)
+    name: str = field(default="custom", compare=False)
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         for rule, holds in self._rules():
             if not holds:
                 raise InputError(rule)
@@ -152,7 +154,7 @@ PRESETS = {
         pack_products=False,
         clock_mhz=80.0,
     ),
-    "default": Config(),
+    "default": Config(name="default"),
     "large": Config(
         name="large",
         input_lanes=32,

@@ -12,8 +12,7 @@ from amaranet.hw.config import PRESETS, Config
 ConfigSource = Config | str | os.PathLike[str]
 
 _MAX_BYTES = 1 << 20
-_TYPES = {each.name: type(each.default) for each in fields(Config)} | {"preset": str}
-_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_SETTINGS = ("preset", *(each.name for each in fields(Config)))
 
 
 def load_config(source: ConfigSource) -> Config:
@@ -22,8 +21,10 @@ def load_config(source: ConfigSource) -> Config:
         return source
     if isinstance(source, str) and source in PRESETS:
         return PRESETS[source]
+    if not isinstance(source, (str, os.PathLike)):
+        raise InputError(f"config is {source!r}, but must be a preset's name, a file or a Config")
     path = Path(source)
-    if not path.suffix and not path.exists():
+    if not path.suffix and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         raise InputError(f"{path}: neither a file nor a preset ({', '.join(PRESETS)})")
     text = read_text(path, most_bytes=_MAX_BYTES)
     try:
@@ -35,12 +36,9 @@ def load_config(source: ConfigSource) -> Config:
 
 
 def _from_settings(settings: dict) -> Config:
-    for key, value in settings.items():
-        if key not in _TYPES:
-            raise InputError(f"unknown setting {key!r}; the settings are {', '.join(_TYPES)}")
-        if type(value) is not _TYPES[key] and (_TYPES[key], type(value)) != (float, int):
-            raise InputError(f"{key} is {value!r}, but must be {_TYPE_NAMES[_TYPES[key]]}")
+    if unknown := [key for key in settings if key not in _SETTINGS]:
+        raise InputError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(_SETTINGS)}")
     preset = settings.pop("preset", "default")
-    if preset not in PRESETS:
+    if preset not in list(PRESETS):
         raise InputError(f"preset is {preset!r}, but must be one of {', '.join(PRESETS)}")
     return replace(PRESETS[preset], **settings)

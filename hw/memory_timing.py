@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from amaranet.errors import InputError
+from amaranet.values import make_fields_plain
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class MemoryTiming:
     """Takes a write's address only while its data is on offer, as AXI lets a slave do."""
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         limits = {
             "latency": (1, 100_000),
             "in_flight": (1, 256),

@@ -2,7 +2,7 @@
 
 import tomllib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -17,6 +17,7 @@ from amaranet.compiler.schedule.strips import Readers, StripPlan
 from amaranet.compiler.schedule.tiles import choose_tiling
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.files import read_text
+from amaranet.values import plain
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 8 << 20
@@ -46,13 +47,13 @@ def dump_schedule(groups: Sequence[Group]) -> str:
 def check_tile_sizes(sizes: object) -> dict[str, Any]:
     names = [each.name for each in fields(Tiling)]
     _check_keys(sizes, names, "a tile")
-    assert isinstance(sizes, dict)
+    assert isinstance(sizes, Mapping)
     for name, value in sizes.items():
         if name == "order" and value not in get_args(Order):
             raise InputError(f"a tile's order is {value!r}, but must be one of {', '.join(get_args(Order))}")
-        if name != "order" and (type(value) is not int or value < 1):
-            raise InputError(f"a tile's {name} is {value!r}, but must be a whole number from 1")
-    return sizes
+        if name != "order" and plain(f"a tile's {name}", value, int) < 1:
+            raise InputError(f"a tile's {name} is {value}, but must be at least 1")
+    return {name: value if name == "order" else int(value) for name, value in sizes.items()}
 
 
 class ScheduleFile:
@@ -97,7 +98,7 @@ class ScheduleFile:
 
 def _parse(document: dict) -> list[dict]:
     _check_keys(document, ("version", "group"), "a schedule")
-    if document.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+    if plain("version", document.get("version", FORMAT_VERSION), int) != FORMAT_VERSION:
         raise InputError(f"has version {document['version']!r}, and this Amaranet reads up to {FORMAT_VERSION}")
     tables = document.get("group")
     if not isinstance(tables, list):
@@ -127,7 +128,7 @@ def _check_group(table: Any) -> None:
 
 
 def _check_keys(table: object, keys: Sequence[str], what: str) -> None:
-    if not isinstance(table, dict):
+    if not isinstance(table, Mapping):
         raise InputError(f"{what} must be a table, not {table!r}")
     if unknown := [key for key in table if key not in keys]:
         raise InputError(f"{what} has no setting {unknown[0]!r}; the settings are {', '.join(keys)}")
