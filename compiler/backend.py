@@ -58,7 +58,7 @@ def build_program(graph: Graph, name: str, goal: Goal, scheduler: Scheduler = ch
     segments: list[Segment] = []
     for segment in graph.segments:
         if isinstance(segment, Subgraph):
-            queues = _append_commands(streams[segment], image, image_offset)
+            queues = _append_commands(segment, streams[segment], image, image_offset)
             segments.append(_describe(plans[segment], queues, streams[segment], goal))
         else:
             segments.append(segment)
@@ -96,15 +96,18 @@ def _emit(plan: _Planned, pool: Pool, goal: Goal) -> CommandStream:
     return emit_groups(plan.groups, plan.addresses, plan.words, pool, owners, goal)
 
 
-def _append_commands(stream: CommandStream, image: bytearray, image_offset: int) -> tuple[CommandList, ...]:
+def _append_commands(
+    subgraph: Subgraph, stream: CommandStream, image: bytearray, image_offset: int
+) -> tuple[CommandList, ...]:
     queues = []
     for commands, owners in zip(stream.commands, stream.owners, strict=True):
         image += bytes(-len(image) % WINDOW_ALIGNMENT)
         queues.append(CommandList(image_offset + len(image), np.array(owners, np.int32)))
-        try:
-            image += b"".join(map(encode, commands))
-        except OverflowError as error:
-            raise InputError(f"a layer is beyond the command set's range: {error}") from None
+        for command, owner in zip(commands, owners, strict=True):
+            try:
+                image += encode(command)
+            except OverflowError as error:
+                raise InputError(f"{subgraph.layers[owner].name!r} is beyond the commands' range: {error}") from None
     return tuple(queues)
 
 

@@ -14,6 +14,7 @@ from amaranet.compiler.lower.passes import Pass, View, ceil_div
 from amaranet.compiler.schedule.geometry import Blocking, Reduction, Steps, group_channels, input_span, split
 from amaranet.hw.commands import Compute, Destination, Opcode, Post, Scan, Tile
 from amaranet.hw.config import Config
+from amaranet.hw.fields import highest
 
 
 @dataclass(frozen=True)
@@ -175,21 +176,24 @@ def _scan(piece: Piece, part: Reduction, steps: Steps, source: Ring, window_rows
     x = piece.columns.start * x_stride + part.columns.start * x_dilation - window.padding[1]
     if steps.slide:
         x += len(part.columns) - x_stride * (1 + steps.warm_up)
+    # Coordinates count from the tile's corner, so no map is too large for them. Packed pixels need it on a word.
+    box, word = piece.source_box(part), source.config.bus_bytes
+    top, left = box.rows.start, box.columns.start // word * word
     return Scan(
-        rows=source.rows_operand(y, y_stride, 0, piece.source_box(part).channels.start),
+        rows=source.rows_operand(y, y_stride, left, box.channels.start),
         kernel_rows=steps.kernel_rows,
         kernel_columns=steps.kernel_columns,
         run=steps.run,
         kernel_row_step=source.offset_step(window_rows * y_dilation),
         group_step=int(each.channelwise),
-        y=y,
+        y=y - top,
         y_step=y_stride,
         y_kernel_step=window_rows * y_dilation,
-        height=buffer.height,
-        x=x * pixel_bytes,
+        height=min(buffer.height - top, highest(Scan, "height")),
+        x=(x - left) * pixel_bytes,
         x_step=x_stride * pixel_bytes,
         x_kernel_step=x_dilation * pixel_bytes,
-        width=buffer.width * pixel_bytes,
+        width=min((buffer.width - left) * pixel_bytes, highest(Scan, "width")),
         padding=int(each.padding),
         window_rows=window_rows,
         last_window_rows=(len(part.rows) - 1) % window_rows + 1,

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from amaranet.compiler import graph
 from amaranet.compiler.graph import Layer, Subgraph, Window
 from amaranet.compiler.lower import windows
 from amaranet.compiler.lower.fusion import Chain, find_chains
+from amaranet.compiler.lower.max_pools import max_pool_steps
 from amaranet.compiler.lower.passes import Buffer, GateWeights, Lowered, Pass, Stage, View
 from amaranet.compiler.lower.tables import IDENTITY, add_tables, lookup_tables, prelu_tables
 from amaranet.compiler.lower.values import ConcatPlaces, Value, new_view
@@ -113,10 +113,7 @@ class _Lowering:
                 window = Window((1, 1), head.step, padding=(-head.start[0], -head.start[1]))
                 return [max_pass(self._view(source), output, pixels, window)]
             case graph.Upsample():
-                rows, columns = (
-                    [axis[phase::n] for phase in range(n)] for axis, n in zip(pixels, head.factor, strict=True)
-                )
-                return [max_pass(self._view(source), output, phase) for phase in product(rows, columns) if all(phase)]
+                return self._upsample(head, output)
             case graph.Gate():
                 return [self._gate(head, output)]
             case graph.PRelu():
@@ -144,11 +141,19 @@ class _Lowering:
 
     def _max_pool(self, layer: graph.MaxPool, output: View) -> Pass:
         source = self._view(layer.inputs[0])
-        *earlier, (window, size) = windows.max_pool_steps(layer)
+        *earlier, (window, size) = max_pool_steps(layer, self._config)
         for step, (step_window, step_size) in enumerate(earlier):
             partial = new_view(f"{layer.output.name}/part{step}", (*step_size, len(source.channels)), self._word)
             source = self._add_stage(partial, [max_pass(source, partial, all_pixels(step_size), step_window)], "part")
         return max_pass(source, output, all_pixels(size), window)
+
+    def _upsample(self, layer: graph.Upsample, output: View) -> list[Pass]:
+        source, (rows, columns) = self._view(layer.inputs[0]), layer.factor
+        if rows * columns > 2 * (rows + columns):
+            shape = (source.buffer.height, *layer.output.shape[1:])
+            wide = new_view(f"{layer.output.name}/wide", shape, self._word)
+            source, columns = self._add_stage(wide, windows.repeat_passes(source, wide, (1, columns)), "columns"), 1
+        return windows.repeat_passes(source, output, (rows, columns))
 
     def _gate(self, layer: graph.Gate, output: View) -> Pass:
         """`(x - z) * g` is `x * g + z * -g`: the window's second row reads as padding, which is `z`."""

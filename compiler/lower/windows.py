@@ -13,7 +13,7 @@ from amaranet.compiler.graph import Requantisation, Window
 from amaranet.compiler.lower.passes import Pass, View
 from amaranet.compiler.lower.values import Value
 from amaranet.hw.commands import Opcode
-from amaranet.hw.config import WINDOW, Config
+from amaranet.hw.config import Config
 from amaranet.hw.rounding import Rounding
 
 UNCHANGED = Requantisation(np.array(0), np.array(1 << 30), np.array(30), Rounding.HALF_UP, 0)
@@ -91,6 +91,13 @@ def gather_passes(source: Value, output: View, config: Config) -> Iterator[Pass]
         yield from dense_passes(source, 0, ones, count, POINT, UNCHANGED, output, pixels, config)
 
 
+def repeat_passes(source: View, output: View, factor: tuple[int, int]) -> list[Pass]:
+    """A copy for each place within the block that a pixel becomes."""
+    pixels = all_pixels((output.buffer.height, output.buffer.width))
+    rows, columns = ([axis[phase::n] for phase in range(n)] for axis, n in zip(pixels, factor, strict=True))
+    return [max_pass(source, output, phase) for phase in product(rows, columns) if all(phase)]
+
+
 def transposed_phases(layer: graph.TransposedConv) -> Iterator[tuple[NDArray[np.int16], Window, Pixels]]:
     """Outputs a stride apart use the same taps, so each phase is an ordinary convolution."""
     window = layer.window
@@ -130,21 +137,6 @@ def average_passes(layer: graph.AveragePool, source: View, output: View) -> Iter
             output,
             (rows, columns),
         )
-
-
-def max_pool_steps(layer: graph.MaxPool) -> list[tuple[Window, tuple[int, int]]]:
-    """Smaller windows that give the same maxima, each with the size of its output."""
-    window, (height, width, _) = layer.window, layer.output.shape
-    rows, columns = window.kernel
-    if rows == columns > WINDOW and rows % 2 and window.stride == window.dilation == (1, 1):
-        small = Window((WINDOW, WINDOW))
-        steps = [(small, (height + margin, width + margin)) for margin in range(rows - WINDOW, -1, -2)]
-        return [(replace(small, padding=window.padding), steps[0][1]), *steps[1:]]
-    if min(rows, columns) > 2 * WINDOW:
-        along = Window((1, columns), (1, window.stride[1]), (1, window.dilation[1]), (0, window.padding[1]))
-        down = Window((rows, 1), (window.stride[0], 1), (window.dilation[0], 1), (window.padding[0], 0))
-        return [(along, (layer.inputs[0].shape[0], width)), (down, (height, width))]
-    return [(window, (height, width))]
 
 
 def _equal_runs(array: NDArray[np.int64]) -> list[range]:

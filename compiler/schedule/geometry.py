@@ -136,7 +136,7 @@ def command_reductions(
     rows, columns, channels = len(part.rows), len(part.columns), len(part.channels)
     if each.opcode == Opcode.MAX_POOL:
         return [part]
-    if each.channelwise and window_rows == WINDOW:
+    if each.channelwise and window_rows == WINDOW and len(each.columns) > WINDOW:
         windows = part.cut(WINDOW, WINDOW, 1)
         if steps_of(each, windows[0], pixel_bytes, window_rows, config).slide:
             return windows

@@ -12,6 +12,8 @@ from amaranet.compiler.schedule.tiles import choose_tiling
 _STRIPS = (2, 3, 4, 6, 8, 10, 14, 20, 28, 40, 56, 80, 112, 160)
 _MOST_STAGES_IN_STRIPS = 12
 _MOST_STAGES = 48
+_LENGTHS = range(2, _MOST_STAGES_IN_STRIPS + 2)
+"""Of the whole groups that are tried, besides the one that goes on from the best so far."""
 
 
 def tile_stage(stage: Stage, goal: Goal, wanted: Mapping[str, Any] | None = None) -> tuple[Tiled, float]:
@@ -32,18 +34,23 @@ def cheapest_groups(stages: Sequence[Stage], readers: Readers, goal: Goal) -> li
     best: list[tuple[float, list[Group]]] = [(0.0, [])]
     for stop in range(1, len(stages) + 1):
         options: list[tuple[Group, float]] = [tile_stage(stages[stop - 1], goal)]
-        options += _whole_groups(stages[:stop], readers, goal)
-        options += _strip_groups(stages[:stop], readers, goal)
+        continued = len(best[-1][1][-1].stages) + 1 if stop > 1 else 0
+        options += _whole_groups(stages[:stop], {*_LENGTHS, continued, stop}, readers, goal)
+        # Deep inside a run of maps that fit whole, strips have nothing to gain.
+        if len(options[-1][0].stages) <= _MOST_STAGES_IN_STRIPS:
+            options += _strip_groups(stages[:stop], readers, goal)
         group, score = min(options, key=lambda option: best[stop - len(option[0].stages)][0] + option[1])
         before, groups = best[stop - len(group.stages)]
         best.append((before + score, [*groups, group]))
     return best[-1][1]
 
 
-def _whole_groups(stages: Sequence[Stage], readers: Readers, goal: Goal) -> list[tuple[Group, float]]:
+def _whole_groups(
+    stages: Sequence[Stage], lengths: set[int], readers: Readers, goal: Goal
+) -> list[tuple[Group, float]]:
     """Groups of whole tensors that end with the last stage."""
     options: list[tuple[Group, float]] = []
-    for length in range(2, min(len(stages), _MOST_STAGES) + 1):
+    for length in sorted(length for length in lengths if 2 <= length <= min(len(stages), _MOST_STAGES)):
         plan = StripPlan(Fused(tuple(stages[-length:]), 1), readers, goal)
         if plan.words > goal.config.image_words:
             break

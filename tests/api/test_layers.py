@@ -115,12 +115,12 @@ def test_any_concatenation(seed, config, widths, convolved):
 
 def test_no_cache_limits_a_layer():
     random = np.random.default_rng(0)
-    layers = Layers(int8(random, 14, 29, 40))
+    layers = Layers(int8(random, 14, 49, 40))
     layers.conv(int8(random, 20, 7, 7, 40), dilation=(2, 2), padding=2)
     program = layers.compile(config=TINY)
     (group,) = layer_by_layer(lower(load_subgraphs(program)[0], TINY), Goal(TINY))
     (tiling,) = group.tilings
-    assert tiling.rows < 6 and tiling.columns < 21 and tiling.input_channels < 40 and tiling.kernel_rows < 7
+    assert tiling.rows < 6 and tiling.columns < 41 and tiling.input_channels < 40 and tiling.kernel_rows < 7
     computes = program.commands(program.segments[0])[Queue.COMPUTE]
     assert {command.post.destination for command in computes} == {Destination.OUTPUT_CACHE, Destination.IMAGE_CACHE}
     assert len(np.unique(check(layers, TINY).output)) > 100
@@ -159,3 +159,28 @@ def test_a_convolution_is_what_its_docstring_says():
 def test_a_layer_that_makes_no_sense_is_refused(build, message):
     with pytest.raises(InputError, match=message):
         build(Layers(np.zeros((4, 4, 3), np.int8)))
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "config"),
+    [
+        ((1, 5000), (1, 5000), 1, "default"),
+        ((6, 120), (6, 120), 1, TINY),
+        ((700, 2), (233, 1), (140, 1), TINY),
+        ((1, 130), (1, 75), 1, TINY),
+        ((41, 41), (41, 41), 1, TINY),
+        ((9, 9), (5, 5), 1, TINY),
+    ],
+)
+def test_no_cache_limits_a_max_pool(size, kernel, stride, config):
+    # Mostly low, so that a long window's largest value is one that a slip would miss.
+    layers = Layers(np.minimum(np.random.default_rng(0).exponential(20, (*size, 5)) - 128, 127).astype(np.int8))
+    layers.max_pool(kernel, stride=stride, padding=(0, kernel[1] // 5, 0, 0))
+    check(layers, config)
+
+
+def test_a_row_may_be_longer_than_a_command_can_count():
+    random = np.random.default_rng(0)
+    layers = Layers(int8(random, 1, 140_000, 128))
+    layers.conv(int8(random, 4, 1, 2, 128), stride=(1, 9), padding=(0, 1))
+    check(layers, "default")

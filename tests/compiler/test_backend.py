@@ -12,6 +12,7 @@ from amaranet.compiler.schedule.choices import Fused
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.search import tile_stage
 from amaranet.compiler.schedule.strips import Readers, StripPlan
+from amaranet.hw.commands import Queue
 from tests.compiler.agreement import run_onnx
 from tests.compiler.models import Net
 from tests.compiler.random_graphs import random_graph
@@ -100,3 +101,11 @@ def test_a_wrong_weight_is_not_called_exact():
     report = amaranet.run(wrong, values[None], backend="verilator").report
     assert not report["bit_exact"]
     assert "values of 'globalaveragepool6' differ from NumPy's" in report["mismatch"]
+
+
+def test_a_large_upsampling_goes_by_columns_and_then_rows():
+    net = Net()
+    result = net.layer("Resize", net.input(1, 5, 2, 3), "", np.float32([1, 1, 9, 7]), mode="nearest")
+    program = run_exactly(net.model(result), net.feeds).program
+    (segment,) = program.segments
+    assert list(segment.queues[Queue.COMPUTE].layers).count(len(segment.layers) - 1) == 9 + 7

@@ -1,0 +1,68 @@
+"""A max pool as a chain of smaller ones. Sums can be split among commands, but maxima cannot."""
+
+from math import gcd, prod
+
+from amaranet.compiler.graph import MaxPool, Window
+from amaranet.compiler.lower.passes import ceil_div
+from amaranet.hw.config import WINDOW, Config
+
+Step = tuple[Window, tuple[int, int]]
+"""A window, and the size of its output."""
+
+_MOST_AREA = 36
+_MOST_TAPS = 256
+
+
+def max_pool_steps(layer: MaxPool, config: Config) -> list[Step]:
+    window, size = layer.window, layer.output.shape[:2]
+    rows, columns = window.kernel
+    steps = [(window, size)]
+    if rows * columns > _MOST_AREA:
+        most = min(_MOST_TAPS, config.image_words // 16)
+        source = layer.inputs[0].shape[:2]
+        separated = _along(1, window, (source[0], size[1]), most) + _along(0, window, size, most)
+        before = [source, *(size for _, size in separated)]
+        steps = [step for step, read in zip(separated, before, strict=False) if step != (Window((1, 1)), read)]
+    if rows == columns > WINDOW and rows % 2 and window.stride == window.dilation == (1, 1):
+        sliding = _sliding(window, size)
+        if sum(height * (width + WINDOW - 1) for _, (height, width) in sliding) < sum(map(_cycles, steps)):
+            return sliding
+    return steps
+
+
+def _cycles(step: Step) -> int:
+    window, size = step
+    return prod(size) * ceil_div(window.kernel[0], WINDOW) * window.kernel[1]
+
+
+def _sliding(window: Window, size: tuple[int, int]) -> list[Step]:
+    """Each 3 x 3 window, which takes a cycle a pixel, widens the last by two."""
+    margins = range(window.kernel[0] - WINDOW, -1, -2)
+    paddings = [window.padding] + [(0, 0)] * (len(margins) - 1)
+    return [
+        (Window((WINDOW, WINDOW), padding=padding), (size[0] + margin, size[1] + margin))
+        for margin, padding in zip(margins, paddings, strict=True)
+    ]
+
+
+def _along(axis: int, window: Window, size: tuple[int, int], most: int) -> list[Step]:
+    """One axis alone. A long kernel takes the maxima of blocks, which may overlap, and then the maxima of those."""
+
+    def pair(this: int, other: int) -> tuple[int, int]:
+        return (other, this) if axis else (this, other)
+
+    def step(taps: int, stride: int, dilation: int, padding: int, outputs: int) -> Step:
+        return Window(pair(taps, 1), pair(stride, 1), pair(dilation, 1), pair(padding, 0)), pair(
+            outputs, size[1 - axis]
+        )
+
+    taps, dilation, padding, outputs = window.kernel[axis], window.dilation[axis], window.padding[axis], size[axis]
+    stride, steps = window.stride[axis] if outputs > 1 else 0, []
+    while taps > most:
+        spacing = max(range(2, most // 2 + 1), key=lambda spacing: (gcd(spacing, stride), spacing))
+        blocks, pitch = taps // spacing, gcd(spacing * dilation, stride)
+        reach = (outputs - 1) * stride + (blocks - 1) * spacing * dilation
+        steps.append(step(taps - (blocks - 1) * spacing, pitch, dilation, padding, reach // pitch + 1))
+        taps, stride, dilation, padding = blocks, stride // pitch, spacing * dilation // pitch, 0
+    last = step(taps, stride or 1, dilation, padding, outputs)
+    return [*steps, last]
