@@ -1,11 +1,14 @@
 """Predicts a segment's cycles from its commands: the four engines and the bus, event by event, with no data."""
 
 import heapq
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from itertools import count
 
-from amaranet.compiler.schedule.costs import POST_GAP_CYCLES, run_cycles
+import numpy as np
+
+from amaranet.compiler.schedule.costs import GATE_CYCLES, POST_GAP_CYCLES
 from amaranet.hw.commands import Command, Compute, Opcode, Queue, Transfer, command_bytes
 from amaranet.hw.config import BURST_WORDS, SUM_QUEUE_DEPTH, Config
 from amaranet.hw.memory_timing import MemoryTiming
@@ -22,7 +25,7 @@ _TABLES = 6
 _RESIDUAL = 6
 _FINISH = 3
 
-_TURN_BURSTS = 4
+_TURN_BURSTS = 2
 """The bursts that a transfer is modelled as asking for at a time."""
 _BANK_CONFLICTS = 1.1
 """What sharing ImageCache's banks with the array does to a transfer's time."""
@@ -63,13 +66,42 @@ def predict(queues: Sequence[Sequence[Command]], config: Config, memory: MemoryT
     return _Machine(queues, config, memory).run()
 
 
+def _bursts(command: Transfer) -> list[int]:
+    """Their lengths: each run is cut at multiples of the longest."""
+    inner, outer = (np.arange(loop.times) * loop.memory_step for loop in (command.inner, command.outer))
+    starts = (command.memory_address + np.add.outer(outer, inner).reshape(-1, 1)) % BURST_WORDS
+    edges = np.arange(0, command.words + 2 * BURST_WORDS, BURST_WORDS)
+    lengths = np.diff(np.clip(edges, starts, starts + command.words))
+    return lengths[lengths > 0].tolist()
+
+
+class _Channel:
+    """One direction of the bus."""
+
+    def __init__(self, memory: MemoryTiming, writes: bool) -> None:
+        self._before, self._after = (0, memory.latency) if writes else (memory.latency, 0)
+        self._beat = 1 / memory.bandwidth
+        self._in_flight = deque([0.0] * memory.in_flight)
+        self._issued = self._data_free = 0.0
+
+    def request(self, now: float, bursts: list[int], conflicts: bool) -> tuple[float, float]:
+        """When the last burst is issued, and when it is done."""
+        beat = max(self._beat, _BANK_CONFLICTS) if conflicts else self._beat
+        for words in bursts:
+            self._issued = max(now, self._issued + GATE_CYCLES, self._in_flight.popleft() + 1)
+            self._data_free = max(self._data_free, self._issued + self._before) + words * beat
+            self._in_flight.append(self._data_free + self._after)
+        return self._issued, self._in_flight[-1]
+
+
 class _Machine:
     def __init__(self, queues: Sequence[Sequence[Command]], config: Config, memory: MemoryTiming) -> None:
-        self._queues, self._config, self._memory = queues, config, memory
+        self._queues, self._config = queues, config
         self._now = 0.0
-        self._read_free = self._write_free = 0.0
+        self._reads, self._writes = _Channel(memory, writes=False), _Channel(memory, writes=True)
         self._array_until = 0.0
-        self._accepted: list[list[float]] = [[] for _ in Queue]
+        self._open: list[list[float]] = [[] if queue == Queue.COMPUTE else [0.0] for queue in Queue]
+        """When each command's engine can accept it."""
         self._released: list[list[tuple[float, Activity]]] = [[] for _ in Queue]
         self._completed: list[list[float]] = [[] for _ in Queue]
         self._activities: list[list[float]] = []
@@ -94,20 +126,14 @@ class _Machine:
             self._activities[-1][Activity.FINISHING] += cycles - self._array_until
         return Prediction(round(cycles), self._activities)
 
-    def _read(self, cycles: float) -> tuple[float, float]:
-        """When the bus turns to this request, and when its last word has come."""
-        start = max(self._now, self._read_free)
-        self._read_free = start + cycles
-        return start, self._read_free + self._memory.latency
-
     def _sequence(self, queue: Queue) -> _Process:
         """A command is fetched once the one before has been accepted."""
-        words = command_bytes(queue) // self._config.bus_bytes
+        bursts = _bursts(Transfer(words=command_bytes(queue) // self._config.bus_bytes))
         for index, command in enumerate(self._queues[queue]):
             if index:
-                yield self._accepted[queue], index
-                yield self._accepted[queue][index - 1]
-            released = (self._read(run_cycles(words, self._memory))[1] + _FETCH, Activity.WAIT_COMMAND)
+                yield self._open[queue], index
+                yield max(self._open[queue][index - 1], self._released[queue][-1][0])
+            released = (self._reads.request(self._now, bursts, conflicts=False)[1] + _FETCH, Activity.WAIT_COMMAND)
             for other, needed in enumerate(astuple(command.waits)):
                 if needed:
                     yield self._completed[other], needed
@@ -115,30 +141,21 @@ class _Machine:
             self._released[queue].append(released)
 
     def _transfer(self, queue: Queue) -> _Process:
-        memory = self._memory
         for index, command in enumerate(self._queues[queue]):
             assert isinstance(command, Transfer)
             yield self._released[queue], index + 1
             released = self._released[queue][index][0]
-            self._accepted[queue].append(max(released, self._now))
             yield released + _TRANSFER_START + _STORE_START * (queue == Queue.STORE)
-            runs = command.inner.times * command.outer.times
-            remaining = runs * run_cycles(command.words, memory)
-            turn = _TURN_BURSTS * run_cycles(command.words, memory) / -(-command.words // BURST_WORDS)
-            # Where the bus is not the limit, bank conflicts have room to hide in.
-            limited = remaining <= transfer_words(command) * _BANK_CONFLICTS
-            while remaining > 0:
-                cycles = min(turn, remaining)
-                remaining -= cycles
-                if queue != Queue.PARAMETERS and limited and self._now < self._array_until:
-                    cycles *= _BANK_CONFLICTS
-                if queue == Queue.STORE:
-                    start = max(self._now, self._write_free)
-                    self._write_free = start + cycles
-                    done = self._write_free + memory.latency
-                else:
-                    start, done = self._read(cycles)
-                yield start
+            channel = self._writes if queue == Queue.STORE else self._reads
+            bursts = _bursts(command)
+            last_run = len(bursts) - len(bursts) // (command.inner.times * command.outer.times)
+            for start in range(0, len(bursts), _TURN_BURSTS):
+                # The splitter takes the next command while it cuts this one's last run.
+                if start <= last_run < start + _TURN_BURSTS:
+                    self._open[queue].append(self._now)
+                conflicts = queue != Queue.PARAMETERS and self._now < self._array_until
+                issued, done = channel.request(self._now, bursts[start : start + _TURN_BURSTS], conflicts)
+                yield issued
             self._completed[queue].append(done + 2)
 
     def _compute(self) -> _Process:
@@ -150,7 +167,7 @@ class _Machine:
             spent = [0.0] * len(Activity)
             spent[cause] = max(0.0, released - self._array_until)
             accepted = max(released, self._array_until, post_start)
-            self._accepted[Queue.COMPUTE].append(accepted)
+            self._open[Queue.COMPUTE].append(accepted)
             yield accepted
 
             post, steps, words = command.post, array_steps(command), _post_words(command)

@@ -21,9 +21,9 @@ CYCLES = {
     "squeezenet1.1_qdq.onnx": 1_712_000,
     "yolov5n_heads.onnx": 9_515_000,
     "tiny_resnet8_int8.tflite": 52_100,
-    "mobilenet_v2_int8.tflite": 1_795_000,
+    "mobilenet_v2_int8.tflite": 1_797_000,
     "tiny_kws_int8.tflite": 20_600,
-    "tiny_vww_int8.tflite": 58_200,
+    "tiny_vww_int8.tflite": 57_600,
 }
 
 

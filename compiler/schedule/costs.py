@@ -14,7 +14,8 @@ DRAIN_CYCLES = 36
 """From a command's last step until one that reads its results can start."""
 POST_GAP_CYCLES = 17
 """Post-processing's pause between commands."""
-_GATE_CYCLES = 3
+GATE_CYCLES = 3
+"""The least time from one burst's request to the next."""
 _WORD_WEIGHT = {"latency": 0.03, "bandwidth": 4.0}
 """What a word of traffic is worth in cycles. Even for latency it breaks ties."""
 
@@ -48,7 +49,7 @@ def score(goal: Goal, compute: float, reads: Traffic, writes: Traffic, exposed: 
 def run_cycles(words: int, memory: MemoryTiming) -> float:
     """For each of many runs of this length. Short ones are limited by the requests in flight."""
     bursts = (words - gcd(words, BURST_WORDS)) / BURST_WORDS + 1
-    each_burst = max(_GATE_CYCLES, (memory.latency + 2 + words / bursts) / memory.in_flight)
+    each_burst = max(GATE_CYCLES, (memory.latency + 2 + words / bursts) / memory.in_flight)
     return max(words / memory.bandwidth, bursts * each_burst)
 
 
