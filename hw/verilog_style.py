@@ -14,6 +14,7 @@ _ASSIGNMENT = re.compile(r"^( +)(\w+)((?:\[[\d:]+\])?) = (.*);\n", re.MULTILINE)
 _TEMPORARY = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+);\n", re.MULTILINE)
 _REPEATED = re.compile(r"(?<=[{,] )(\w+(?:\[[\d:]+\])?)((?:, \1(?=,| }))+)")
 _MEMORY = re.compile(r"^  reg (?:\[\d+:0\] )?(\w+) \[(\d+):0\];\n", re.MULTILINE)
+_READ_REGISTER = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);\n", re.MULTILINE)
 
 
 def restyle(verilog: str) -> str:
@@ -68,6 +69,7 @@ def _clear_memories(module: str) -> str:
     if not memories:
         return module
     loops = "".join(f"    for (i = 0; i <= {last}; i = i + 1) {name}[i] = 0;\n" for name, last in memories)
+    loops += "".join(f"    {name} = 0;\n" for name in _READ_REGISTER.findall(module))
     block = f"  initial begin : clear_memories\n    integer i;\n{loops}  end\n"
     return (
         module.removesuffix("endmodule\n") + f"`ifndef SYNTHESIS\n`ifndef VERILATOR\n{block}`endif\n`endif\nendmodule\n"

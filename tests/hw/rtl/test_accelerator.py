@@ -2,12 +2,17 @@
 
 import itertools
 import logging
+import shutil
 
 import cocotb
 import numpy as np
+import pytest
+from amaranth.lib.wiring import Out
 from cocotb.clock import Clock
 from cocotb.task import bridge, resume
 from cocotb.triggers import ClockCycles, First, RisingEdge
+from cocotb_tools.check_results import get_results
+from cocotb_tools.runner import get_runner
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
 
 import amaranet
@@ -22,6 +27,26 @@ BASE = 0x8000_0E00
 
 def test_accelerator(wave):
     run_component(__file__, Accelerator(TINY), wave=wave)
+
+
+@pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog")
+def test_accelerator_with_four_state_logic(tmp_path):
+    amaranet.verilog(tmp_path, config=TINY)
+    icarus = get_runner("icarus")
+    sources = [tmp_path / "amaranet.v"]
+    icarus.build(
+        sources=sources, hdl_toplevel="amaranet", build_dir=tmp_path, build_args=["-g2005"], timescale=("1ns", "1ns")
+    )
+    results = icarus.test("tests.hw.rtl.test_accelerator", "amaranet", build_dir=tmp_path, test_filter="pauses=0.5")
+    assert get_results(results) == (1, 0)
+
+
+async def refuse_unknown_outputs(dut):
+    signature = Accelerator(TINY).signature
+    outputs = [dut["_".join(path)] for path, member, _ in signature.flatten(signature.create()) if member.flow == Out]
+    while True:
+        await RisingEdge(dut.aclk)
+        assert [output._name for output in outputs if not output.value.is_resolvable] == []
 
 
 class PeerDevice:
@@ -45,6 +70,8 @@ class PeerDevice:
                 channel.set_pause_generator(itertools.cycle((random.random(101) < pauses).tolist()))
         await ClockCycles(dut.aclk, 4)
         dut.aresetn.value = 1
+        if "icarus" in cocotb.SIM_NAME.lower():
+            cocotb.start_soon(refuse_unknown_outputs(dut))
         return device
 
     def read_register(self, offset):

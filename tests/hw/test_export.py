@@ -1,0 +1,13 @@
+import subprocess
+
+from amaranet.hw.export import write_verilog
+from amaranet.hw.verilog import accelerator_verilog
+from amaranet.sim.toolchain import find_toolchain
+from tests.hardware import TINY
+
+
+def test_the_verilog_passes_lint_and_is_the_same_each_time(tmp_path):
+    write_verilog(tmp_path, config=TINY)
+    lint = ["verilator", "--lint-only", "-Wall", "amaranet_lint.vlt", "amaranet.v"]
+    subprocess.run(lint, cwd=tmp_path, env=find_toolchain().environment, check=True)
+    assert (tmp_path / "amaranet.v").read_text().endswith(accelerator_verilog(TINY))
