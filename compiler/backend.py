@@ -16,8 +16,9 @@ from amaranet.compiler.lower.passes import Buffer, Lowered, View, round_up
 from amaranet.compiler.prediction import effort
 from amaranet.compiler.schedule.choices import Group, Tiled
 from amaranet.compiler.schedule.costs import Goal
+from amaranet.compiler.schedule.readers import Readers
 from amaranet.compiler.schedule.search import choose_groups
-from amaranet.compiler.schedule.strips import Readers, StripPlan
+from amaranet.compiler.schedule.strips import StripPlan
 from amaranet.errors import InputError
 from amaranet.firmware.program import (
     MAX_BYTES,

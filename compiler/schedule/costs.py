@@ -46,6 +46,11 @@ def score(goal: Goal, compute: float, reads: Traffic, writes: Traffic, exposed: 
     return busiest + 0.15 * second * (second / busiest) ** 3 + exposed + _WORD_WEIGHT[goal.aim] * (reads + writes).words
 
 
+def crowding(words: int, config: Config) -> float:
+    """A group that takes over half of ImageCache leaves the next less room to load ahead."""
+    return 0.05 * max(0, 2 * words - config.image_words)
+
+
 def run_cycles(words: int, memory: MemoryTiming) -> float:
     """For each of many runs of this length. Short ones are limited by the requests in flight."""
     bursts = (words - gcd(words, BURST_WORDS)) / BURST_WORDS + 1

@@ -12,8 +12,9 @@ import tomli_w
 from amaranet.compiler.lower.passes import Buffer, Lowered, Stage
 from amaranet.compiler.schedule.choices import Fused, Group, NoRoom, Order, Tiled, Tiling
 from amaranet.compiler.schedule.costs import Goal
+from amaranet.compiler.schedule.readers import Readers
 from amaranet.compiler.schedule.search import cheapest_groups
-from amaranet.compiler.schedule.strips import Readers, StripPlan
+from amaranet.compiler.schedule.strips import StripPlan
 from amaranet.compiler.schedule.tiles import choose_tiling
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.files import read_text

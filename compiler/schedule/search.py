@@ -6,7 +6,9 @@ from typing import Any
 from amaranet.compiler.lower.passes import Lowered, Stage
 from amaranet.compiler.schedule.choices import Fused, Group, Tiled
 from amaranet.compiler.schedule.costs import Goal
-from amaranet.compiler.schedule.strips import Readers, StripPlan
+from amaranet.compiler.schedule.readers import Readers
+from amaranet.compiler.schedule.strip_costs import estimate_strips
+from amaranet.compiler.schedule.strips import StripPlan
 from amaranet.compiler.schedule.tiles import choose_tiling
 
 _STRIPS = (2, 3, 4, 6, 8, 10, 14, 20, 28, 40, 56, 80, 112, 160)
@@ -54,7 +56,7 @@ def _whole_groups(
         plan = StripPlan(Fused(tuple(stages[-length:]), 1), readers, goal)
         if plan.words > goal.config.image_words:
             break
-        options.append((plan.group, plan.estimate()))
+        options.append((plan.group, estimate_strips(plan, goal)))
     return options
 
 
@@ -69,7 +71,7 @@ def _strip_groups(stages: Sequence[Stage], readers: Readers, goal: Goal) -> list
             if plan.words > goal.config.image_words:
                 counts.remove(count)  # a longer group needs no less
                 continue
-            found.append((plan.group, plan.estimate()))
+            found.append((plan.group, estimate_strips(plan, goal)))
             if len(found) > 1 and found[-1][1] >= found[-2][1]:
                 break
         options += found

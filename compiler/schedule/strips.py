@@ -1,40 +1,18 @@
 """Planning a fused group: how far each stage gets in each strip, and the rings that this needs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
-from amaranet.compiler.lower.passes import Buffer, Lowered, Pass, Stage, View, ceil_div, round_up
-from amaranet.compiler.schedule import costs
+from amaranet.compiler.lower.passes import Buffer, Pass, Stage, View, ceil_div, round_up
 from amaranet.compiler.schedule.choices import Fused
-from amaranet.compiler.schedule.costs import Goal, Traffic
+from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.geometry import Blocking, RingShape, blocking_of, ring_shape, whole_tiling
 from amaranet.compiler.schedule.placement import largest_first, place
-from amaranet.hw.config import TABLE_SLOTS
+from amaranet.compiler.schedule.readers import Readers
 
 Progress = list[int]
 """The rows that are done before each strip, and after the last."""
-
-
-class Readers:
-    """Who reads each stage's output."""
-
-    def __init__(self, lowered: Lowered) -> None:
-        writers: dict[Buffer, list[Stage]] = {}
-        for stage in lowered.stages:
-            writers.setdefault(stage.output.buffer, []).append(stage)
-
-        def makers(views: Sequence[View]) -> list[Stage]:
-            return [stage for view in views for stage in writers.get(view.buffer, ()) if stage.output.overlaps(view)]
-
-        self.needs = {stage: set(makers(stage.inputs + stage.gates)) - {stage} for stage in lowered.stages}
-        self.of: dict[Stage, set[Stage]] = {stage: set() for stage in lowered.stages}
-        for stage, needed in self.needs.items():
-            for maker in needed:
-                self.of[maker].add(stage)
-        in_memory = [view for _, view in lowered.outputs] + [view for stage in lowered.stages for view in stage.gates]
-        self.in_memory = set(makers(in_memory))
 
 
 @dataclass(eq=False)
@@ -192,53 +170,3 @@ class StripPlan:
         rows = max(after - before for before, after in pairwise(progress))
         source = self.shapes[self.residence(each.source, stage)]
         return blocking_of(each, whole_tiling(each, rows), source, self._goal.config)
-
-    def estimate(self) -> float:
-        goal, strips = self._goal, self.group.strips
-        config, frames = goal.config, goal.batch
-        works = [
-            costs.work_of(each, self.blocking(stage, each), len(set(self.progress[each])) - 1, 1, goal)
-            for stage in self.group.stages
-            for each in stage.passes
-        ]
-        compute = frames * (
-            sum(work.cycles for work in works) + strips * (len(self.group.stages) - 1) * costs.DRAIN_CYCLES
-        )
-        channels = sum(round_up(each.channels, config.bus_bytes) for each in self.progress)
-        resident = (
-            sum(work.weight_rows for work in works) <= config.weight_rows and channels <= config.constant_channels
-        )
-        tables = [work.table for work in works if work.table.words]
-        reads = sum((work.parameters for work in works), Traffic()) * (1 if resident else frames * strips)
-        reads += sum(tables, Traffic()) * (1 if len(tables) <= TABLE_SLOTS else frames * strips)
-
-        writes, exposed, transfers = Traffic(), 4.0 * goal.memory.latency, 0
-        if not resident:
-            # Weights load only so far ahead, so a pass that outruns them stalls even if its neighbours do not.
-            ahead = costs.sequential(config.weight_rows * config.weight_row_words / 2, goal).cycles
-            exposed += sum(max(0.0, strips * (work.parameters.cycles - ahead) - work.cycles) for work in works) * (
-                strips > 1
-            )
-            exposed += compute * (frames > 1)  # a batch is asked for so that weights load once
-        for home, shape in self.shapes.items():
-            buffer = home.buffer
-            loaded, stored = (
-                sum(
-                    (
-                        costs.tile_traffic(buffer, shape, 1, buffer.width, len(run) * config.bus_bytes, goal)
-                        for run in runs
-                    ),
-                    Traffic(),
-                )
-                for runs in (home.loads, home.stores)
-            )
-            reads += loaded * (frames * home.needed[-1])
-            writes += stored * (frames * buffer.height)
-            transfers += len(home.loads) + len(home.stores)
-            exposed += loaded.cycles * home.needed[1] * (1 if home.first == 0 else 0.3)
-            if home.complete:
-                last = home.last_writer == len(self.group.stages) - 1
-                exposed += stored.cycles * (buffer.height - home.complete[-2]) * (1 if last else 0.3)
-        reads += costs.command_traffic(sum(work.commands for work in works), strips * transfers, goal) * frames
-        exposed += 0.05 * max(0, 2 * self.words - config.image_words)
-        return costs.score(goal, compute, reads, writes, exposed)

@@ -118,8 +118,7 @@ def estimate(each: Pass, tiling: Tiling, rings: TileRings, goal: Goal) -> float:
         exposed += frames * work.cycles  # a batch is asked for so that weights load once
     if tiling.order == "channels" and channel_tiles > 1 and rings.keeps_source:
         exposed += max(0.0, source.cycles - work.cycles / channel_tiles)
-    # A crowded cache leaves the next group no room to load ahead.
-    exposed += 0.05 * max(0, 2 * rings.words - config.image_words)
+    exposed += costs.crowding(rings.words, config)
     return costs.score(goal, frames * work.cycles, reads, Traffic() if each.pool else outputs, exposed)
 
 

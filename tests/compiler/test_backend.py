@@ -10,8 +10,9 @@ from amaranet.compiler.backend import build_program
 from amaranet.compiler.frontend import build_graph
 from amaranet.compiler.schedule.choices import Fused
 from amaranet.compiler.schedule.costs import Goal
+from amaranet.compiler.schedule.readers import Readers
 from amaranet.compiler.schedule.search import tile_stage
-from amaranet.compiler.schedule.strips import Readers, StripPlan
+from amaranet.compiler.schedule.strips import StripPlan
 from amaranet.hw.commands import Queue
 from tests.compiler.agreement import run_onnx
 from tests.compiler.models import Net

@@ -1,0 +1,54 @@
+"""The cost of a fused group."""
+
+from amaranet.compiler.lower.passes import round_up
+from amaranet.compiler.schedule import costs
+from amaranet.compiler.schedule.costs import Goal, Traffic
+from amaranet.compiler.schedule.strips import StripPlan
+from amaranet.hw.config import TABLE_SLOTS
+
+_PARTLY_HIDDEN = 0.3
+"""The share of a first load or a last store that shows, when other stages of the group can run meanwhile."""
+
+
+def estimate_strips(plan: StripPlan, goal: Goal) -> float:
+    strips = plan.group.strips
+    config, frames = goal.config, goal.batch
+    works = [
+        costs.work_of(each, plan.blocking(stage, each), len(set(plan.progress[each])) - 1, 1, goal)
+        for stage in plan.group.stages
+        for each in stage.passes
+    ]
+    compute = frames * (sum(work.cycles for work in works) + strips * (len(plan.group.stages) - 1) * costs.DRAIN_CYCLES)
+    channels = sum(round_up(each.channels, config.bus_bytes) for each in plan.progress)
+    resident = sum(work.weight_rows for work in works) <= config.weight_rows and channels <= config.constant_channels
+    tables = [work.table for work in works if work.table.words]
+    reads = sum((work.parameters for work in works), Traffic()) * (1 if resident else frames * strips)
+    reads += sum(tables, Traffic()) * (1 if len(tables) <= TABLE_SLOTS else frames * strips)
+
+    writes, exposed, transfers = Traffic(), 4.0 * goal.memory.latency, 0
+    if not resident:
+        # Weights load only so far ahead, so a pass that outruns them stalls even if its neighbours do not.
+        ahead = costs.sequential(config.weight_rows * config.weight_row_words / 2, goal).cycles
+        exposed += sum(max(0.0, strips * (work.parameters.cycles - ahead) - work.cycles) for work in works) * (
+            strips > 1
+        )
+        exposed += compute * (frames > 1)  # a batch is asked for so that weights load once
+    for home, shape in plan.shapes.items():
+        buffer = home.buffer
+        loaded, stored = (
+            sum(
+                (costs.tile_traffic(buffer, shape, 1, buffer.width, len(run) * config.bus_bytes, goal) for run in runs),
+                Traffic(),
+            )
+            for runs in (home.loads, home.stores)
+        )
+        reads += loaded * (frames * home.needed[-1])
+        writes += stored * (frames * buffer.height)
+        transfers += len(home.loads) + len(home.stores)
+        exposed += loaded.cycles * home.needed[1] * (1 if home.first == 0 else _PARTLY_HIDDEN)
+        if home.complete:
+            last = home.last_writer == len(plan.group.stages) - 1
+            exposed += stored.cycles * (buffer.height - home.complete[-2]) * (1 if last else _PARTLY_HIDDEN)
+    reads += costs.command_traffic(sum(work.commands for work in works), strips * transfers, goal) * frames
+    exposed += costs.crowding(plan.words, config)
+    return costs.score(goal, compute, reads, writes, exposed)
