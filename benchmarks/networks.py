@@ -16,6 +16,7 @@ class Network:
     model: str
     """A built-in's name, or a file in the shared folder's models/."""
     photograph: bool = True
+    is_float: bool = False
     preprocessing: dict = field(default_factory=dict)
 
     def job(self, shared: Path) -> tuple[str | Path, Path | None]:
@@ -24,7 +25,7 @@ class Network:
         return model, shared / "data" / "bus.jpg" if self.photograph else None
 
     def options(self, shared: Path) -> dict:
-        return self.preprocessing | ({"calibrate": self.job(shared)[1]} if self.model.endswith(".onnx") else {})
+        return self.preprocessing | ({"calibrate": self.job(shared)[1]} if self.is_float else {})
 
     def write_layer_by_layer(self, shared: Path, path: Path) -> None:
         """A schedule in which every layer goes from DRAM to DRAM, with the best tiles."""
@@ -41,7 +42,10 @@ NETWORKS = {
         "SqueezeNet 1.1", "squeezenet1.1_qdq.onnx", preprocessing={"bgr": True, "mean": (104, 117, 123)}
     ),
     "yolov5n": Network(
-        "YOLOv5n", "yolov5n_heads.onnx", preprocessing={"std": 255, "fit": "letterbox", "pad_value": 114}
+        "YOLOv5n",
+        "yolov5n_heads.onnx",
+        is_float=True,
+        preprocessing={"std": 255, "fit": "letterbox", "pad_value": 114},
     ),
     "resnet8": Network("ResNet-8", "tiny_resnet8_int8.tflite"),
     "mobilenet_v2": Network("MobileNetV2", "mobilenet_v2_int8.tflite"),
