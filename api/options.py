@@ -63,6 +63,7 @@ class Options:
     weights: PathLike | None = None
     random_weights: bool = False
     strict: bool = False
+    max_regions: int | None = None
 
     calibrate: Any = None
     calibration_method: str | None = None

@@ -67,7 +67,7 @@ def _layers(program: Program, memory: MemoryTiming, frames: int, measured: Execu
             continue
         predicted, traffic = _from_commands(program, segment, memory)
         for position, layer in enumerate(segment.layers):
-            activity = measured.activities[index][position] if measured else None
+            activity = measured.activities[index][position] if measured and index in measured.activities else None
             cycles = None if activity is None else int(activity.sum())
             yield {
                 "name": layer.name,

@@ -12,7 +12,7 @@ from amaranet.errors import HardwareError, InputError
 from amaranet.firmware.program import AcceleratorSegment, Binding, Program
 from amaranet.firmware.runtime import Blobs, Tensors, run_frames
 from amaranet.hw.commands import Queue
-from amaranet.hw.config import IDENTITY
+from amaranet.hw.config import IDENTITY, PRESETS, Config
 from amaranet.hw.fields import pack, unpack
 from amaranet.hw.registers import COMMAND_SET_VERSION, MAGIC, REGISTERS, Activity, Cause, Control, Fault, Status
 
@@ -53,6 +53,24 @@ class Counters:
     """Cycles by Activity."""
 
 
+def read_config(device: Device) -> Config:
+    """What the ID registers describe. They do not give the clock: a preset's is taken to be its own."""
+    identity, version, *values = (
+        device.read_register(REGISTERS[n.upper()].offset) for n in ("ID", "VERSION", *IDENTITY)
+    )
+    if identity != MAGIC:
+        raise HardwareError(f"the device is no Amaranet accelerator: its ID register reads 0x{identity:08X}")
+    if version != COMMAND_SET_VERSION:
+        raise InputError(
+            f"the device is other hardware than this drives: version is {version}, not {COMMAND_SET_VERSION}"
+        )
+    try:
+        config = Config(**dict(zip(IDENTITY, values, strict=True)), pack_products=False)
+    except InputError as error:
+        raise HardwareError(f"the device's ID registers make no sense: {error}") from None
+    return next((preset for preset in PRESETS.values() if preset == config), config)
+
+
 class Driver:
     """Checks that the device suits the program, and loads it.
 
@@ -61,7 +79,8 @@ class Driver:
 
     def __init__(self, device: Device, program: Program, patience: float = 64) -> None:
         self._device, self._program, self._patience = device, program, patience
-        self._check_identity()
+        if differences := read_config(device).differences(program.config):
+            raise InputError(f"{program.name} was compiled for other hardware: here {'; '.join(differences)}")
         self._write("BASE", device.allocate(program.memory_bytes))
         self._write("SIZE", program.memory_bytes)
         self._write("INTERRUPT_ENABLE", 1)
@@ -89,18 +108,6 @@ class Driver:
         ]
         activities = tuple(self._read(f"{activity.name}_CYCLES") for activity in Activity)
         return outputs, Counters(self._read("CYCLES"), self._read("READ_BYTES"), self._read("WRITE_BYTES"), activities)
-
-    def _check_identity(self) -> None:
-        if (found := self._read("ID")) != MAGIC:
-            raise HardwareError(f"the device is no Amaranet accelerator: its ID register reads 0x{found:08X}")
-        wanted = {"version": COMMAND_SET_VERSION} | {name: getattr(self._program.config, name) for name in IDENTITY}
-        differences = [
-            f"{name} is {actual}, not {value}"
-            for name, value in wanted.items()
-            if (actual := self._read(name.upper())) != value
-        ]
-        if differences:
-            raise InputError(f"{self._program.name} was compiled for other hardware: here {'; '.join(differences)}")
 
     def _await_end(self, segment: AcceleratorSegment) -> None:
         limit = int(self._patience * (segment.steps + 1000))

@@ -80,6 +80,11 @@ class Config:
             (f"clock_mhz is {self.clock_mhz}, but must be from 1 to 2000", 1 <= self.clock_mhz <= 2000),
         ]
 
+    def differences(self, wanted: "Config") -> list[str]:
+        """Why a program compiled for `wanted` cannot run on this, field by field."""
+        pairs = ((name, getattr(self, name), getattr(wanted, name)) for name in IDENTITY)
+        return [f"{name} is {ours}, not {theirs}" for name, ours, theirs in pairs if ours != theirs]
+
     @property
     def macs_per_cycle(self) -> int:
         return self.input_lanes * self.output_lanes

@@ -1,4 +1,4 @@
-"""The two ways to simulate the RTL. Both give a function that runs a segment."""
+"""The two ways to simulate the RTL, and a board. Each gives a function that runs a segment."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from multiprocessing import Pipe
 
 from amaranet.errors import AmaranetError, ToolError
+from amaranet.firmware.devices import open_device
+from amaranet.firmware.driver import Driver
 from amaranet.firmware.program import Program
 from amaranet.firmware.runtime import Tensors
 from amaranet.hw.memory_timing import MemoryTiming
@@ -61,6 +63,13 @@ def cocotb_backend(program: Program, timing: MemoryTiming) -> Iterator[RunSegmen
             return reply
 
         yield run_segment
+
+
+@contextmanager
+def board_backend(program: Program, description: str) -> Iterator[RunSegment]:
+    with open_device(description) as device:
+        driver = Driver(device, program)
+        yield lambda index, frames, _: SegmentRun(*driver.run_segment(index, frames), recording=None, seconds=0.0)
 
 
 RTL_BACKENDS = {"cocotb": cocotb_backend, "verilator": verilator_backend}

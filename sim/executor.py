@@ -14,7 +14,7 @@ from amaranet.firmware.runtime import Tensors
 from amaranet.hw.commands import Queue
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.registers import Activity
-from amaranet.sim.backends import RTL_BACKENDS, RunSegment
+from amaranet.sim.backends import RTL_BACKENDS, RunSegment, board_backend
 from amaranet.sim.reference import evaluate
 
 BACKENDS = (*RTL_BACKENDS, "numpy")
@@ -52,14 +52,9 @@ class Executor:
         self.mismatch: Mismatch | None = None
         self.cycles = self.read_bytes = self.write_bytes = 0
         self.seconds = 0.0
-        self.activities = {
-            i: np.zeros((len(each.layers), len(Activity)), np.int64) for i, each in self._segments.items()
-        }
-        """For each segment, cycles by layer and Activity."""
-
-    @property
-    def total_activities(self) -> NDArray[np.int64]:
-        return sum((each.sum(axis=0) for each in self.activities.values()), np.zeros(len(Activity), np.int64))
+        self.total_activities = np.zeros(len(Activity), np.int64)
+        self.activities: dict[int, NDArray[np.int64]] = {}
+        """For each segment that a bench has recorded, cycles by layer and Activity."""
 
     def reference(self, index: int, inputs: Tensors) -> Tensors:
         tensors = evaluate(self._subgraphs[index], inputs)
@@ -74,7 +69,11 @@ class Executor:
         self.read_bytes += run.counters.read_bytes
         self.write_bytes += run.counters.write_bytes
         self.seconds += run.seconds
-        np.add.at(self.activities[index], self._segments[index].queues[Queue.COMPUTE].layers, run.recording.activities)
+        self.total_activities += run.counters.activities
+        if run.recording:
+            segment = self._segments[index]
+            by_layer = self.activities.setdefault(index, np.zeros((len(segment.layers), len(Activity)), np.int64))
+            np.add.at(by_layer, segment.queues[Queue.COMPUTE].layers, run.recording.activities)
         for ours, theirs in zip(run.outputs, expected, strict=True):
             for name, values in ours.items():
                 if not self.mismatch and len(wrong := np.argwhere(values != theirs[name])):
@@ -93,9 +92,15 @@ class Executor:
 
 
 @contextmanager
-def open_executor(program: Program, backend: str, timing: MemoryTiming) -> Iterator[Executor]:
+def open_executor(
+    program: Program, backend: str, timing: MemoryTiming, device: str | None = None
+) -> Iterator[Executor]:
+    """A `device` takes the place of the backend."""
     check_backend(backend)
-    if backend == "numpy":
+    if device is not None:
+        with board_backend(program, device) as run_segment:
+            yield Executor(program, run_segment)
+    elif backend == "numpy":
         yield Executor(program, None)
     else:
         with RTL_BACKENDS[backend](program, timing) as run_segment:

@@ -19,7 +19,8 @@ OnProgress = Callable[[int], None]
 class SegmentRun:
     outputs: list[Tensors]
     counters: Counters
-    recording: Recording
+    recording: Recording | None
+    """A board has no bench to record it."""
     seconds: float
 
 

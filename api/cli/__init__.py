@@ -3,12 +3,11 @@
 import logging
 import sys
 import warnings
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
-from amaranet.cli import check, run, synth, verilog
-from amaranet.cli import compile as compile_command
-from amaranet.cli import eval as eval_command
 from amaranet.errors import AmaranetError, AmaranetWarning, InputError
 
 app = typer.Typer(
@@ -18,12 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run")(run.command)
-app.command("compile")(compile_command.command)
-app.command("check")(check.command)
-app.command("eval")(eval_command.command)
-app.command("verilog")(verilog.command)
-app.command("synth")(synth.command)
+for _name in "run compile check eval report debug inspect pack sweep verilog synth build doctor".split():
+    if find_spec(f"amaranet.cli.{_name}"):
+        app.command(_name)(import_module(f"amaranet.cli.{_name}").command)
 
 
 class _Notices(logging.Handler):

@@ -18,6 +18,7 @@ ModelArgument = Annotated[
 ]
 ConfigFlag = Annotated[str, typer.Option(metavar="PRESET|FILE", help="small, default, large, or a TOML file.")]
 BackendFlag = Annotated[str, typer.Option(metavar="NAME", help="cocotb, verilator or numpy.")]
+DeviceFlag = Annotated[str | None, typer.Option(metavar="KIND:PLACE", help="A board: serial:PORT or pynq:FILE.bit.")]
 AdviceFlag = Annotated[float | None, typer.Option(metavar="MS", min=0, help="Explain each layer slower than this.")]
 
 
@@ -51,6 +52,7 @@ MODEL_FLAGS = {
     "weights": _Flag(Path, "FILE", "A prototxt's .caffemodel, or ZynqNet's weights.bin."),
     "random_weights": _Flag(bool, None, "Fill a bare prototxt with seeded weights, for timing."),
     "strict": _Flag(bool, None, "Refuse a model that needs ONNX Runtime on the host."),
+    "max_regions": _Flag(int, "N", "The most regions that a detector's box head takes in a frame."),
     "calibrate": _Flag(Path, "FOLDER|FILE", "Images or a .npy to quantise a float model on."),
     "calibration_method": _Flag(str, "NAME", "minmax, percentile or error (the default)."),
     "mean": _Flag(str, "A,B,C", "Subtracted from pixels of 0 to 255, in the model's channel order.", _numbers),

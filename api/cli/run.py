@@ -11,6 +11,7 @@ from amaranet.cli.flags import (
     SIMULATION_FLAGS,
     AdviceFlag,
     BackendFlag,
+    DeviceFlag,
     ModelArgument,
     with_flags,
 )
@@ -28,6 +29,7 @@ def command(
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write outputs.npz and report.json here.")
     ] = None,
     backend: BackendFlag = "cocotb",
+    device: DeviceFlag = None,
     advice: AdviceFlag = None,
     **options: Any,
 ) -> None:
@@ -38,7 +40,7 @@ def command(
     if folder:
         check_folder(folder)
     with display.progress_bar(f"Compiling {model}") as progress:
-        result = run(model, source, backend=backend, progress=progress, **options)
+        result = run(model, source, backend=backend, device=device, progress=progress, **options)
     if folder:
         result.save(folder)
     display.show_answers(result)

@@ -1,0 +1,1 @@
+"""Boards: what surrounds the accelerator on each, and how it is built."""
