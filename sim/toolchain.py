@@ -42,7 +42,9 @@ class Toolchain:
         if not self.prefix:
             return []
         libraries = self.prefix / "lib"
-        linking = f"-static-libstdc++ -static-libgcc -Wl,--as-needed -L{libraries} -Wl,-rpath,{libraries}"
+        # Unless it is hidden, our copy shares state with the system's, and a library loaded later crashes.
+        private = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,libstdc++.a"
+        linking = f"{private} -Wl,--as-needed -L{libraries} -Wl,-rpath,{libraries}"
         return ["-CFLAGS", f"-I{self.prefix / 'include'}", "-LDFLAGS", linking]
 
 
