@@ -33,17 +33,20 @@ _MODEL_SOURCES = ("bench.sv", "model.cpp", "axi_memory.h", "recorder.h", "fast_s
 _log = logging.getLogger(__name__)
 
 
-def build_library(config: Config) -> Path:
-    """The accelerator and its memory as a shared library."""
+def build_library(config: Config, verilog: str | None = None, coverage: bool = False) -> Path:
+    """The accelerator and its memory as a shared library. `verilog` takes the place of the generated text."""
     flags = [*_FAST, f"-GBUS_BYTES={config.bus_bytes}", "-CFLAGS", "-fPIC", "-LDFLAGS", "-shared -Wl,-Bsymbolic"]
-    return _verilate(f"the {config.name} accelerator", "bench", _bench_sources(config, "library.cpp"), flags)
+    extras = ["library.cpp"]
+    if coverage:
+        flags, extras = [*flags, "--coverage-line"], [*extras, "coverage.cpp"]
+    return _verilate(f"the {config.name} accelerator", "bench", _bench_sources(config, extras, verilog), flags)
 
 
 def build_cocotb_bench(config: Config, wave: bool = False) -> Path:
     """The accelerator, its memory and its clock as an executable that runs cocotb tests."""
     flags = [*_FAST, f"-GBUS_BYTES={config.bus_bytes}", "--timing", "-DOWN_CLOCK", "-LDFLAGS", "-rdynamic"]
     return _verilate_for_cocotb(
-        f"the {config.name} accelerator", "bench", _bench_sources(config, "ports.vlt"), flags, wave
+        f"the {config.name} accelerator", "bench", _bench_sources(config, ["ports.vlt"]), flags, wave
     )
 
 
@@ -53,10 +56,10 @@ def build_cocotb_design(top: str, verilog: str, wave: bool = False) -> Path:
     return _verilate_for_cocotb(top, top, {"ports.vlt": public, f"{top}.v": verilog}, _QUICK_TO_BUILD, wave)
 
 
-def _bench_sources(config: Config, extra: str) -> dict[str, str]:
+def _bench_sources(config: Config, extras: Sequence[str], verilog: str | None = None) -> dict[str, str]:
     harness = resources.files("amaranet.sim") / "harness"
-    sources = {name: (harness / name).read_text() for name in (extra, *_MODEL_SOURCES)}
-    return sources | {"amaranet.v": _stagger_memories(accelerator_source(config))}
+    sources = {name: (harness / name).read_text() for name in (*extras, *_MODEL_SOURCES)}
+    return sources | {"amaranet.v": _stagger_memories(verilog or accelerator_source(config))}
 
 
 def _stagger_memories(verilog: str) -> str:

@@ -1,6 +1,7 @@
 """The Verilated accelerator as a library in this process."""
 
 import ctypes
+import os
 from typing import Any
 
 from amaranet.errors import HardwareError
@@ -12,8 +13,17 @@ from amaranet.sim.model import Model, call
 
 
 class VerilatorDevice(SimulatedDevice):
-    def __init__(self, config: Config, timing: MemoryTiming = STANDARD_MEMORY) -> None:
-        self._library = ctypes.CDLL(str(build_library(config)))
+    """`verilog` takes the place of the text generated for `config`. `coverage` counts the runs of each line."""
+
+    def __init__(
+        self,
+        config: Config,
+        timing: MemoryTiming = STANDARD_MEMORY,
+        *,
+        verilog: str | None = None,
+        coverage: bool = False,
+    ) -> None:
+        self._library = ctypes.CDLL(str(build_library(config, verilog, coverage)))
         super().__init__(Model(self._library, config.bus_bytes, timing))
         self._handle = call(self._library, "simulator_new", ctypes.c_void_p, ctypes.c_uint64(self.model.handle))
         self.reset()
@@ -21,6 +31,10 @@ class VerilatorDevice(SimulatedDevice):
     def close(self) -> None:
         self._call("delete", None)
         self.model.close()
+
+    def write_coverage(self, path: str | os.PathLike[str]) -> None:
+        """The counts so far, as `verilator_coverage` reads them."""
+        self._call("write_coverage", None, os.fsencode(path))
 
     def reset(self) -> None:
         self._call("reset", None)
