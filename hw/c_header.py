@@ -3,7 +3,7 @@
 from enum import Enum
 
 from amaranet.hw.fields import members
-from amaranet.hw.registers import COMMAND_SET_VERSION, MAGIC, REGISTERS, WINDOW_ALIGNMENT
+from amaranet.hw.registers import COMMAND_SET_VERSION, CORE_STRIDE, MAGIC, REGISTERS, WINDOW_ALIGNMENT
 
 
 def register_header() -> str:
@@ -15,6 +15,7 @@ def register_header() -> str:
         f"#define AMARANET_MAGIC 0x{MAGIC:08X}u",
         f"#define AMARANET_COMMAND_SET_VERSION {COMMAND_SET_VERSION}u",
         f"#define AMARANET_WINDOW_ALIGNMENT {WINDOW_ALIGNMENT}u",
+        f"#define AMARANET_CORE_STRIDE 0x{CORE_STRIDE:X}u /* for the registers from IMAGE_ADDRESS on */",
     ]
     for each in REGISTERS.values():
         lines += ["", f"/* {each.meaning} */", f"#define AMARANET_REG_{each.name} 0x{each.offset:02X}u"]

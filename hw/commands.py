@@ -28,7 +28,6 @@ class Opcode(Enum):
     MAX_POOL = 8
     READ_GPOOL = 9
     STORE = 10
-    # 14 and 15 are reserved for signalling and waiting between cores.
 
 
 OPCODES = {
@@ -59,6 +58,16 @@ class Waits:
 
 
 @dataclass(frozen=True)
+class Peers:
+    """With several cores, a transfer also waits until each has had the write responses of this many stores."""
+
+    core_0: int = unsigned(INDEX_BITS, "completed stores of core 0")
+    core_1: int = unsigned(INDEX_BITS, "of core 1")
+    core_2: int = unsigned(INDEX_BITS, "of core 2")
+    core_3: int = unsigned(INDEX_BITS, "of core 3")
+
+
+@dataclass(frozen=True)
 class Repeat:
     """One loop of a transfer."""
 
@@ -78,6 +87,7 @@ class Transfer:
     words: int = count(20, "the length of a run")
     inner: Repeat = nested(Repeat, "the inner loop")
     outer: Repeat = nested(Repeat, "the outer loop")
+    peers: Peers = nested(Peers, "dependencies on other cores")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ TABLE_TIE_BITS = 9
 SUM_QUEUE_DEPTH = 32
 BURST_WORDS = 16
 """Zynq-7000's HP ports take no longer bursts."""
+MOST_CORES = 4
+"""A Zynq has no more HP ports."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,12 @@ class Config:
     constant_channels: int = 4096
     output_cache_bytes: int = 32 * KIB
     gpool_channels: int = 512
+    cores: int = 1
+    """Engines of this shape, each with a memory port of its own. The sizes here are those of one."""
     pack_products: bool = field(default=True, compare=False)
     """Two products in each multiplier, which needs a 25-bit operand: true for Xilinx, false for ECP5."""
+    ultra_ram: bool = field(default=False, compare=False)
+    """ImageCache, OutputCache and the residual tables in UltraRAM, which only UltraScale+ parts have."""
     clock_mhz: float = field(default=100.0, compare=False)
     """Only for turning cycles into time."""
     name: str = field(default="custom", compare=False)
@@ -77,6 +83,7 @@ class Config:
             power_of_two("constant_channels", 4 * self.output_lanes, 4096 * word),
             power_of_two("output_cache_bytes", 16 * self.output_lanes, 4 * word << 16),
             power_of_two("gpool_channels", max(self.output_lanes, 2 * word), 4096 * word),
+            (f"cores is {self.cores}, but must be from 1 to {MOST_CORES}", 1 <= self.cores <= MOST_CORES),
             (f"clock_mhz is {self.clock_mhz}, but must be from 1 to 2000", 1 <= self.clock_mhz <= 2000),
         ]
 
@@ -88,6 +95,11 @@ class Config:
     @property
     def macs_per_cycle(self) -> int:
         return self.input_lanes * self.output_lanes
+
+    @property
+    def master_ports(self) -> list[str]:
+        """Each core's AXI master, by its name in the Verilog."""
+        return [f"m{core or ''}_axi" for core in range(self.cores)]
 
     @property
     def parts(self) -> int:
@@ -144,6 +156,8 @@ class Config:
 
 IDENTITY = tuple(each.name for each in fields(Config) if each.compare)
 """The fields that a program depends on. Each has an ID register."""
+STRUCTURE = (*IDENTITY, "pack_products", "ultra_ram")
+"""The fields that the Verilog depends on."""
 
 PRESETS = {
     "small": Config(
@@ -170,5 +184,6 @@ PRESETS = {
         constant_channels=2048,
         output_cache_bytes=64 * KIB,
         gpool_channels=1024,
+        ultra_ram=True,
     ),
 }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from amaranet.files import check_folder, write_bytes
 from amaranet.hw.c_header import register_header
-from amaranet.hw.config import IDENTITY, Config
+from amaranet.hw.config import STRUCTURE, Config
 from amaranet.hw.config_file import ConfigSource, load_config
 from amaranet.hw.reference_pages import register_reference
 from amaranet.hw.verilog_cache import accelerator_source
@@ -67,5 +67,5 @@ def _lint_waivers() -> str:
 
 
 def _heading(config: Config) -> str:
-    settings = (f"//   {name} = {str(getattr(config, name)).lower()}\n" for name in (*IDENTITY, "pack_products"))
+    settings = (f"//   {name} = {str(getattr(config, name)).lower()}\n" for name in STRUCTURE)
     return f"// The Amaranet accelerator; the top module is `amaranet`. Generated from:\n{''.join(settings)}\n"

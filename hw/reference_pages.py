@@ -5,7 +5,7 @@ from enum import Enum
 
 from amaranet.hw.commands import OPCODES, Compute, Queue, Transfer, command_bytes
 from amaranet.hw.fields import Member, members
-from amaranet.hw.registers import REGISTERS
+from amaranet.hw.registers import CORE_STRIDE, REGISTERS
 
 _ACCESS = {"r": "read", "w": "write", "rw": "read, write"}
 
@@ -15,6 +15,10 @@ def register_reference() -> str:
     for each in REGISTERS.values():
         reset = f"; {each.reset:,} after reset" if each.reset else ""
         lines.append(f"| 0x{each.offset:02X} | `{each.name}` | {_ACCESS[each.access]} | {each.meaning}{reset} |")
+    lines += [
+        "",
+        f"Each core has its own registers from `IMAGE_ADDRESS` on, 0x{CORE_STRIDE:X} after those of the one before.",
+    ]
     for each in REGISTERS.values():
         if each.layout:
             lines += ["", f"### {each.name}", "", *_field_table(each.layout)]

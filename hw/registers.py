@@ -1,6 +1,6 @@
 """The register map. Every register has 32 bits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, IntEnum
 from typing import Literal
 
@@ -10,7 +10,8 @@ from amaranet.hw.fields import flag, unsigned
 
 MAGIC = int.from_bytes(b"AMNT", "big")
 COMMAND_SET_VERSION = 1
-ADDRESS_BITS = 8
+CORE_STRIDE = 0x100
+"""From one core's queue registers and counters to the next one's."""
 WINDOW_ALIGNMENT = 256
 """The widest bus's longest burst. Bursts stay within such a block, and so never cross 4 KiB."""
 
@@ -66,6 +67,7 @@ class Status:
 class Fault:
     cause: Cause = unsigned(3, "why the run stopped", Cause.NONE)
     queue: Queue = unsigned(2, "the queue of the command at fault", Queue.IMAGE)
+    core: int = unsigned(2, "its core")
 
 
 @dataclass(frozen=True)
@@ -111,3 +113,20 @@ REGISTERS = {
         *_block(0xA0, "r", {f"{a.name}_CYCLES": f"cycles in which {text}" for a, text in ACTIVITY_MEANINGS.items()}),
     ]
 }
+
+_EACH_CORE = [name for name, each in REGISTERS.items() if each.offset >= REGISTERS["IMAGE_ADDRESS"].offset]
+
+
+def core_register(name: str, core: int) -> Register:
+    """Each core has its own of the registers from IMAGE_ADDRESS on."""
+    first = REGISTERS[name]
+    return replace(first, name=f"CORE_{core}_{name}", offset=first.offset + core * CORE_STRIDE) if core else first
+
+
+def register_map(cores: int) -> dict[str, Register]:
+    own = (core_register(name, core) for core in range(cores) for name in _EACH_CORE)
+    return REGISTERS | {each.name: each for each in own}
+
+
+def address_bits(cores: int) -> int:
+    return (cores * CORE_STRIDE - 1).bit_length()

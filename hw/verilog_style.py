@@ -6,8 +6,10 @@ Each rewrite keeps the meaning, and leaves alone any text that is not in just th
 import re
 from collections import Counter
 
+from amaranet.hw.verilog_names import name_connections, plain_names
+
 _MODULE = re.compile(r"^module .*?^endmodule\n", re.MULTILINE | re.DOTALL)
-_ESCAPED = re.compile(r"\\(\S+) ")
+_ATTRIBUTE = re.compile(r"^ *\(\* (?!ram_style).*? \*\)\n", re.MULTILINE)
 _FLIP_FLOP = re.compile(r"^  always @\(posedge (\w+)\)\n    (\w+) <= (_\d+);\n", re.MULTILINE)
 _PROCESS = re.compile(r"^  always @\* begin\n    if \(at_start\) begin end\n(.*?)^  end\n", re.MULTILINE | re.DOTALL)
 _ASSIGNMENT = re.compile(r"^( +)(\w+)((?:\[[\d:]+\])?) = (.*);\n", re.MULTILINE)
@@ -18,26 +20,9 @@ _READ_REGISTER = re.compile(r"^  reg (?:\[\d+:0\] )?(_\d+_);\n", re.MULTILINE)
 
 
 def restyle(verilog: str) -> str:
-    verilog = re.sub(r"^ *\(\* .*? \*\)\n", "", _plain_names(verilog), flags=re.MULTILINE)
-    modules = (_clear_memories(_clocked_processes(module)) for module in _MODULE.findall(verilog))
+    modules = _MODULE.findall(_ATTRIBUTE.sub("", plain_names(verilog)))
+    modules = name_connections([_clear_memories(_clocked_processes(module)) for module in modules])
     return _REPEATED.sub(lambda run: f"{{{run[2].count(',') + 1}{{{run[1]}}}}}", "\n".join(modules))
-
-
-def _plain_names(verilog: str) -> str:
-    """No escaped identifiers, which some tools mangle."""
-    taken = set(re.findall(r"\w+", _ESCAPED.sub(" ", verilog)))
-    names: dict[str, str] = {}
-    for escaped in dict.fromkeys(_ESCAPED.findall(verilog)):
-        if escaped.startswith("$auto$verilog_backend"):
-            names[escaped] = "at_start"
-            continue
-        name = re.sub(r"\W", "_", escaped)
-        # A name that was escaped, though it has no odd character, is a keyword.
-        while name in taken or name == escaped:
-            name += "_"
-        taken.add(name)
-        names[escaped] = name
-    return _ESCAPED.sub(lambda match: names[match[1]], verilog)
 
 
 def _clocked_processes(module: str) -> str:

@@ -11,7 +11,7 @@
 #define AMARANET_COMMAND_BYTES {64, 64, 128, 64}
 
 /* The names and registers of the root's `hardware`. */
-#define AMARANET_HARDWARE_FIELDS 10
+#define AMARANET_HARDWARE_FIELDS 11
 #define AMARANET_HARDWARE { \
     {"version", AMARANET_REG_VERSION}, \
     {"input_lanes", AMARANET_REG_INPUT_LANES}, \
@@ -23,6 +23,7 @@
     {"constant_channels", AMARANET_REG_CONSTANT_CHANNELS}, \
     {"output_cache_bytes", AMARANET_REG_OUTPUT_CACHE_BYTES}, \
     {"gpool_channels", AMARANET_REG_GPOOL_CHANNELS}, \
+    {"cores", AMARANET_REG_CORES}, \
 }
 
 enum amaranet_type {
@@ -78,7 +79,7 @@ typedef char amaranet_span_is_unpadded[sizeof(amaranet_span) == 8 ? 1 : -1];
 typedef struct {
     amaranet_span description; /* bytes: the JSON and its data, for Python */
     amaranet_span name; /* text */
-    uint32_t hardware[10]; /* what the ID registers must read */
+    uint32_t hardware[11]; /* what the ID registers must read */
     uint32_t batch; /* the most frames in a run */
     amaranet_span image; /* bytes: parameters and commands */
     uint32_t image_offset; /* where the image goes in the accelerator's memory, which ends with it */
@@ -92,7 +93,7 @@ typedef struct {
     float std[3]; /* see mean */
     uint32_t bgr; /* 1 if that order is blue, green, red */
 } amaranet_root;
-typedef char amaranet_root_is_unpadded[sizeof(amaranet_root) == 144 ? 1 : -1];
+typedef char amaranet_root_is_unpadded[sizeof(amaranet_root) == 148 ? 1 : -1];
 
 /* One of the model's own values, for one frame, in row-major order. */
 typedef struct {

@@ -5,6 +5,7 @@
 #define AMARANET_MAGIC 0x414D4E54u
 #define AMARANET_COMMAND_SET_VERSION 1u
 #define AMARANET_WINDOW_ALIGNMENT 256u
+#define AMARANET_CORE_STRIDE 0x100u /* for the registers from IMAGE_ADDRESS on */
 
 /* 0x414D4E54 */
 #define AMARANET_REG_ID 0x00u
@@ -38,6 +39,9 @@
 
 /* the configuration's `gpool_channels` */
 #define AMARANET_REG_GPOOL_CHANNELS 0x28u
+
+/* the configuration's `cores` */
+#define AMARANET_REG_CORES 0x2Cu
 
 /* each bit acts when written as 1 */
 #define AMARANET_REG_CONTROL 0x40u
@@ -78,6 +82,7 @@
 #define AMARANET_FAULT_QUEUE_PARAMETERS 1u
 #define AMARANET_FAULT_QUEUE_COMPUTE 2u
 #define AMARANET_FAULT_QUEUE_STORE 3u
+#define AMARANET_FAULT_CORE_MASK 0x60u /* its core */
 
 /* the index of the command at fault, in its queue */
 #define AMARANET_REG_FAULT_COMMAND 0x5Cu

@@ -43,7 +43,8 @@ class BurstGate(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        full, checked = Signal(), Signal()
+        full = Signal()
+        checked = Signal()
         burst = register(m, "held", self.bursts.payload, ~full)
         byte_address = named(m, "byte_address", burst.memory_address << self._word_bits)
         inside = register(m, "inside", byte_address[_ALIGNMENT_BITS:] < self.window.size)

@@ -27,7 +27,9 @@ class BurstSplitter(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         offered, bursts = self.command.payload, self.bursts
-        walking, located, cutting = Signal(), Signal(), Signal()
+        walking = Signal()
+        located = Signal()
+        cutting = Signal()
         m.d.comb += self.command.ready.eq(~walking & ~located)
         command = register(m, "transfer", offered, self.command.ready)
 

@@ -7,9 +7,15 @@ from amaranth.lib.wiring import In, Out
 from amaranet.hw.commands import INDEX_BITS, OPCODES, Queue, command_bytes, command_kind
 from amaranet.hw.config import Config
 from amaranet.hw.rtl.layouts import layout_of, word_shape, write_port
+from amaranet.hw.rtl.pipeline import register
 
 WORD_INDEX_BITS = 5
 """The longest command on the narrowest bus has 32 words."""
+
+
+def stored_port(config: Config) -> dict[str, wiring.Member]:
+    """With several cores, the stores that each has completed."""
+    return {"stored": In(INDEX_BITS).array(config.cores)} if config.cores > 1 else {}
 
 
 class CommandQueue(wiring.Component):
@@ -30,6 +36,7 @@ class CommandQueue(wiring.Component):
                 "fill": In(write_port(WORD_INDEX_BITS, word_shape(config))),
                 "fetched": In(1),
                 "completed": In(INDEX_BITS).array(len(Queue)),
+                **stored_port(config),
                 "command": Out(stream.Signature(layout_of(command_kind(queue)))),
                 "issued": Out(INDEX_BITS),
                 "awaited": Out(len(Queue)),
@@ -57,6 +64,11 @@ class CommandQueue(wiring.Component):
             legal.eq(command.payload.opcode.matches(*OPCODES[self._queue])),
         ]
 
+        clear = pending == 0
+        if self._config.cores > 1 and self._queue != Queue.COMPUTE:
+            behind = Cat(done < command.payload.peers[f"core_{core}"] for core, done in enumerate(self.stored))
+            clear &= register(m, "pending_peers", behind) == 0
+
         with m.FSM():
             with m.State("STOPPED"):
                 with m.If(self.running):
@@ -75,7 +87,7 @@ class CommandQueue(wiring.Component):
                     m.next = "WAITING"
             with m.State("WAITING"):
                 m.d.comb += [self.awaited.eq(pending), self.illegal.eq(~legal)]
-                with m.If(legal & (pending == 0) & self.running):
+                with m.If(legal & clear & self.running):
                     m.d.sync += command.valid.eq(1)
                     m.next = "OFFERED"
             with m.State("OFFERED"):

@@ -1,12 +1,13 @@
 """GPoolCache: a running sum for each channel, so that a globally pooled map is never stored."""
 
 from amaranth import Module, Mux, signed
-from amaranth.lib import memory, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from amaranet.hw.config import Config
 from amaranet.hw.rtl.layouts import word_shape
 from amaranet.hw.rtl.pipeline import register, signed_lane
+from amaranet.hw.rtl.ram import ram
 
 
 class GPoolCache(wiring.Component):
@@ -34,8 +35,7 @@ class GPoolCache(wiring.Component):
             register(m, f"held_{name}", getattr(self, name)) for name in ("row", "valid", "first", "values")
         )
         for lane, total in enumerate(self.sums):
-            m.submodules[f"lane_{lane}"] = ram = memory.Memory(shape=signed(32), depth=self._rows, init=[])
-            write, read = ram.write_port(), ram.read_port(domain="comb")
+            write, read = ram(m, f"lane_{lane}", signed(32), self._rows, read_domain="comb")
             m.d.comb += [
                 read.addr.eq(row),
                 total.eq(read.data),

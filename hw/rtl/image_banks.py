@@ -11,6 +11,7 @@ from amaranth.utils import exact_log2
 from amaranet.hw.config import Config
 from amaranet.hw.rtl.layouts import image_address, patient_read_port, patient_write_port, word_shape, write_port
 from amaranet.hw.rtl.pipeline import delay, named, register, select
+from amaranet.hw.rtl.ram import ram
 
 
 class ImageBanks(wiring.Component):
@@ -42,13 +43,10 @@ class ImageBanks(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        banks = []
-        for index in range(config.image_banks):
-            bank = memory.Memory(shape=word_shape(config), depth=config.image_words // config.image_banks, init=[])
-            m.submodules[f"bank_{index}"] = bank
-            banks.append(bank)
-        self._write(m, banks)
-        self._read(m, banks)
+        rows, style = config.image_words // config.image_banks, "ultra" if config.ultra_ram else None
+        banks = [ram(m, f"bank_{index}", word_shape(config), rows, style=style) for index in range(config.image_banks)]
+        self._write(m, [write for write, _ in banks])
+        self._read(m, [read for _, read in banks])
         return m
 
     def _bank(self, address: Value) -> Value:
@@ -60,22 +58,21 @@ class ImageBanks(wiring.Component):
     def _claim(self, valid: Value, address: Value) -> Value:
         return Mux(valid, 1 << self._bank(address), 0)[: self._config.image_banks]
 
-    def _write(self, m: Module, banks: list[memory.Memory]) -> None:
+    def _write(self, m: Module, ports: list[memory.WritePort]) -> None:
         back, load = self.write_back, self.load
         m.d.comb += load.ready.eq(~back.valid | (self._bank(back.address) != self._bank(load.address)))
         back_claim = register(m, "write_back_claim", self._claim(back.valid, back.address))
         claimed = register(m, "written", self._claim(back.valid, back.address) | self._claim(load.valid, load.address))
         rows = [register(m, f"{n}_row", self._row(p.address)) for n, p in (("write_back", back), ("load", load))]
         words = [register(m, f"{n}_word", p.data) for n, p in (("write_back", back), ("load", load))]
-        for index, bank in enumerate(banks):
-            port = bank.write_port()
+        for index, port in enumerate(ports):
             m.d.comb += [
                 port.en.eq(claimed[index]),
                 port.addr.eq(Mux(back_claim[index], *rows)),
                 port.data.eq(Mux(back_claim[index], *words)),
             ]
 
-    def _read(self, m: Module, banks: list[memory.Memory]) -> None:
+    def _read(self, m: Module, banks: list[memory.ReadPort]) -> None:
         wanted = [self._claim(enable, address) for enable, address in zip(self.enables, self.addresses, strict=True)]
         busy = register(m, "busy", reduce(or_, wanted))
         claims = [register(m, f"claim_{port}", claim) for port, claim in enumerate(wanted)]
@@ -95,9 +92,8 @@ class ImageBanks(wiring.Component):
             row = Mux(residual_claim[index], self._row(residual.payload), self._row(store.payload))
             for claim, address in zip(claims, addresses, strict=True):
                 row = Mux(claim[index], self._row(address), row)
-            port = bank.read_port()
-            m.d.comb += [port.addr.eq(register(m, f"row_{index}", row)), port.en.eq(in_use[index])]
-            words.append(register(m, f"word_{index}", port.data))
+            m.d.comb += [bank.addr.eq(register(m, f"row_{index}", row)), bank.en.eq(in_use[index])]
+            words.append(register(m, f"word_{index}", bank.data))
 
         readers = {f"port_{port}": pair for port, pair in enumerate(zip(addresses, self.words, strict=True))}
         readers |= {"residual": (residual.payload, self.residual.data), "store": (store.payload, self.store.data)}

@@ -1,11 +1,12 @@
 """OutputCache: partial sums, kept from one part of a filter to the next."""
 
 from amaranth import Module, Mux, Signal, signed
-from amaranth.lib import memory, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from amaranet.hw.config import Config
 from amaranet.hw.rtl.pipeline import delay, register, valid_stages
+from amaranet.hw.rtl.ram import ram
 
 
 class OutputCache(wiring.Component):
@@ -19,6 +20,7 @@ class OutputCache(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._rows = config.output_rows
+        self._style = "ultra" if config.ultra_ram else None
         lanes = config.bus_bytes
         super().__init__(
             {
@@ -43,8 +45,7 @@ class OutputCache(wiring.Component):
         write_row = delay(m, "row", row, self.LATENCY)
 
         for lane, (total, bias, output) in enumerate(zip(self.sums, self.biases, self.totals, strict=True)):
-            m.submodules[f"lane_{lane}"] = ram = memory.Memory(shape=signed(32), depth=self._rows, init=[])
-            write, read = ram.write_port(), ram.read_port()
+            write, read = ram(m, f"lane_{lane}", signed(32), self._rows, style=self._style)
             earlier = register(m, f"earlier_{lane}", Mux(self.accumulate, read.data, bias), valid[1])
             total = (register(m, f"sum_{lane}", total, valid[1]) + earlier)[:32].as_signed()
             m.d.comb += [

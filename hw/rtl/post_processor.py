@@ -56,7 +56,8 @@ class PostProcessor(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        busy, start = Signal(), Signal()
+        busy = Signal()
+        start = Signal()
         job = register(m, "current", self.job.payload, ~busy)
         post = job.post
         m.d.comb += self.job.ready.eq(~busy)

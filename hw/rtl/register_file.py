@@ -4,7 +4,7 @@ from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from amaranet.hw.registers import ADDRESS_BITS, REGISTERS
+from amaranet.hw.registers import address_bits, register_map
 from amaranet.hw.rtl import axi
 from amaranet.hw.rtl.pipeline import register
 
@@ -16,11 +16,12 @@ class RegisterFile(wiring.Component):
     its address and its data are there. Other addresses read as zero and ignore writes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, cores: int = 1) -> None:
+        self._map = register_map(cores)
         ports = {
-            name.lower(): In(32) if each.access == "r" else Out(32, init=each.reset) for name, each in REGISTERS.items()
+            name.lower(): In(32) if each.access == "r" else Out(32, init=each.reset) for name, each in self._map.items()
         }
-        super().__init__({"bus": In(axi.axi4_lite(ADDRESS_BITS)), **ports})
+        super().__init__({"bus": In(axi.axi4_lite(address_bits(cores))), **ports})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -35,10 +36,10 @@ class RegisterFile(wiring.Component):
         index = register(m, "write_index", bus.awaddr[2:])
         with m.If(bus.bready):
             m.d.sync += bus.bvalid.eq(0)
-        m.d.sync += [getattr(self, name.lower()).eq(0) for name, each in REGISTERS.items() if each.access == "w"]
+        m.d.sync += [getattr(self, name.lower()).eq(0) for name, each in self._map.items() if each.access == "w"]
         with m.If(writing):
             m.d.sync += bus.bvalid.eq(1)
-            for name, each in REGISTERS.items():
+            for name, each in self._map.items():
                 if each.access != "r":
                     value = getattr(self, name.lower())
                     with m.If(index == each.offset // 4):
@@ -56,7 +57,7 @@ class RegisterFile(wiring.Component):
         with m.If(reading):
             m.d.sync += [bus.rvalid.eq(1), bus.rdata.eq(0)]
             with m.Switch(index):
-                for name, each in REGISTERS.items():
+                for name, each in self._map.items():
                     if each.access != "w":
                         with m.Case(each.offset // 4):
                             m.d.sync += bus.rdata.eq(getattr(self, name.lower()))

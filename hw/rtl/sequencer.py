@@ -8,7 +8,7 @@ from amaranth.utils import exact_log2
 from amaranet.hw.commands import INDEX_BITS, Queue, command_bytes, command_kind
 from amaranet.hw.config import BURST_WORDS, Config
 from amaranet.hw.registers import Cause
-from amaranet.hw.rtl.command_queue import WORD_INDEX_BITS, CommandQueue
+from amaranet.hw.rtl.command_queue import WORD_INDEX_BITS, CommandQueue, stored_port
 from amaranet.hw.rtl.layouts import CACHE_ADDRESS_BITS, Burst, FaultReport, Target, layout_of, word_shape, write_port
 
 
@@ -34,6 +34,7 @@ class Sequencer(wiring.Component):
                 "completions": In(len(Queue)),
                 "issued": Out(INDEX_BITS).array(len(Queue)),
                 "completed": Out(INDEX_BITS).array(len(Queue)),
+                **stored_port(config),
                 "compute_awaited": Out(len(Queue)),
                 "compute_exhausted": Out(1),
                 "unfinished": Out(len(Queue)),
@@ -51,6 +52,8 @@ class Sequencer(wiring.Component):
             m.submodules[f"{name}_queue"] = unit
             wiring.connect(m, unit.command, wiring.flipped(getattr(self, name)))
             m.d.comb += [port.eq(count) for port, count in zip(unit.completed, self.completed, strict=True)]
+            if self._config.cores > 1:
+                m.d.comb += [port.eq(count) for port, count in zip(unit.stored, self.stored, strict=True)]
             m.d.comb += [
                 unit.running.eq(self.running),
                 unit.length.eq(self.lengths[queue]),

@@ -1,11 +1,12 @@
 """The queue between the array, which cannot stall, and post-processing, which can."""
 
 from amaranth import Module, Signal, signed
-from amaranth.lib import memory, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from amaranet.hw.config import SUM_QUEUE_DEPTH, Config
 from amaranet.hw.rtl.pipeline import register, select
+from amaranet.hw.rtl.ram import ram
 
 
 class SumQueue(wiring.Component):
@@ -34,7 +35,8 @@ class SumQueue(wiring.Component):
         m = Module()
         reserved, level = (Signal(range(SUM_QUEUE_DEPTH + 1), name=name) for name in ("reserved", "level"))
         head, tail = (Signal(range(SUM_QUEUE_DEPTH), name=name) for name in ("head", "tail"))
-        just_reserved, just_popped = Signal(), Signal()
+        just_reserved = Signal()
+        just_popped = Signal()
         m.d.sync += [
             just_reserved.eq(self.reserve),
             just_popped.eq(self.pop),
@@ -52,8 +54,7 @@ class SumQueue(wiring.Component):
 
         oldest = []
         for lane, total in enumerate(self.sums):
-            m.submodules[f"lane_{lane}"] = ram = memory.Memory(shape=signed(32), depth=SUM_QUEUE_DEPTH, init=[])
-            write, read = ram.write_port(), ram.read_port(domain="comb")
+            write, read = ram(m, f"lane_{lane}", signed(32), SUM_QUEUE_DEPTH, read_domain="comb")
             m.d.comb += [write.en.eq(self.push), write.addr.eq(head), write.data.eq(total), read.addr.eq(tail)]
             oldest.append(read.data)
         for lane, output in enumerate(self.word):

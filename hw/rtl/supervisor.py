@@ -5,6 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from amaranet.hw.commands import Queue
+from amaranet.hw.config import MOST_CORES
 from amaranet.hw.registers import Cause, Control, Status
 from amaranet.hw.rtl.layouts import FaultReport, layout_of
 
@@ -13,10 +14,10 @@ class Supervisor(wiring.Component):
     """A run begins with a cycle of `clear`, which resets the engines, so nothing of the run before can reach it.
 
     After a fault or a soft reset, the bus is left to finish what it has begun. If it never does, the watchdog raises
-    the interrupt all the same, and the status stays busy. `fault` keeps the first cause.
+    the interrupt all the same, and the status stays busy. `fault` keeps the first cause. Each core has two `reports`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, cores: int = 1) -> None:
         super().__init__(
             {
                 "control": In(layout_of(Control)),
@@ -24,13 +25,14 @@ class Supervisor(wiring.Component):
                 "progress": In(1),
                 "finished": In(1),
                 "bus_idle": In(1),
-                "reports": In(FaultReport).array(2),
-                "executing": In(len(Queue)),
-                "unfinished": In(len(Queue)),
+                "reports": In(FaultReport).array(2 * cores),
+                "executing": In(cores * len(Queue)),
+                "unfinished": In(cores * len(Queue)),
                 "clear": Out(1),
                 "running": Out(1),
                 "status": Out(layout_of(Status)),
                 "fault": Out(FaultReport),
+                "fault_core": Out(range(MOST_CORES)),
             }
         )
 
@@ -38,7 +40,8 @@ class Supervisor(wiring.Component):
         m = Module()
         status, fault = self.status, self.fault
         quiet = Signal(32, reset_less=True)
-        progress, expired = Signal(), Signal()
+        progress = Signal()
+        expired = Signal()
         m.d.sync += [progress.eq(self.progress), quiet.eq(quiet + 1), self.clear.eq(0)]
         with m.If(progress | ~status.busy | self.clear):
             m.d.sync += [quiet.eq(1), expired.eq(0)]
@@ -50,7 +53,8 @@ class Supervisor(wiring.Component):
         with m.FSM():
             with m.State("IDLE"):
                 with m.If(self.control.start):
-                    m.d.sync += [self.clear.eq(1), status.eq(0), status.busy.eq(1), fault.eq(0)]
+                    m.d.sync += [self.clear.eq(1), status.eq(0), status.busy.eq(1)]
+                    m.d.sync += [fault.eq(0), self.fault_core.eq(0)]
                     m.next = "CLEARING"
             with m.State("CLEARING"):
                 m.d.sync += self.running.eq(1)
@@ -60,9 +64,9 @@ class Supervisor(wiring.Component):
                 m.next = "HALTING"
                 with m.If(self.control.stop):
                     pass
-                for report in self.reports:
+                for index, report in enumerate(self.reports):
                     with m.Elif(report.cause != Cause.NONE):
-                        m.d.sync += fault.eq(report)
+                        m.d.sync += [fault.eq(report), self.fault_core.eq(index // 2)]
                 with m.Elif(expired):
                     self._blame_a_queue(m)
                 with m.Elif(self.finished):
@@ -92,5 +96,6 @@ class Supervisor(wiring.Component):
         m.d.sync += self.fault.cause.eq(Cause.WATCHDOG)
         for suspects in (self.unfinished, self.executing):
             for queue in (Queue.STORE, Queue.PARAMETERS, Queue.IMAGE, Queue.COMPUTE):
-                with m.If(suspects[queue]):
-                    m.d.sync += self.fault.queue.eq(queue)
+                for core, suspect in enumerate(suspects[queue :: len(Queue)]):
+                    with m.If(suspect):
+                        m.d.sync += [self.fault.queue.eq(queue), self.fault_core.eq(core)]

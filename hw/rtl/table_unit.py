@@ -1,13 +1,14 @@
 """Element-wise functions and residual adds, by table."""
 
 from amaranth import Cat, Module, Mux, Value
-from amaranth.lib import memory, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from amaranet.hw.config import TABLE_ENTRIES, TABLE_FRACTION_BITS, TABLE_SLOTS, TABLE_VALUE_BITS, Config
 from amaranet.hw.rtl.layouts import CACHE_ADDRESS_BITS, word_shape, write_port
 from amaranet.hw.rtl.pipeline import register, valid_stages
+from amaranet.hw.rtl.ram import ram
 from amaranet.hw.rtl.requantiser import Limits, clamp
 
 
@@ -23,7 +24,7 @@ class TableUnit(wiring.Component):
     LATENCY = 6
 
     def __init__(self, config: Config) -> None:
-        self._lanes = config.bus_bytes
+        self._lanes, self._ultra_ram = config.bus_bytes, config.ultra_ram
         super().__init__(
             {
                 "load": In(write_port(CACHE_ADDRESS_BITS, word_shape(config))),
@@ -62,9 +63,9 @@ class TableUnit(wiring.Component):
     def _look_up(self, m: Module, table: int, lane: int, word: Value) -> Value:
         entry_bits = exact_log2(TABLE_ENTRIES)
         width = 32 if table else TABLE_VALUE_BITS
-        ram = memory.Memory(shape=width, depth=TABLE_SLOTS * TABLE_ENTRIES, init=[])
-        m.submodules[f"table_{table}_{lane}"] = ram
-        write, read, address = ram.write_port(), ram.read_port(), self.load.address
+        style = "ultra" if self._ultra_ram and table else None
+        write, read = ram(m, f"table_{table}_{lane}", width, TABLE_SLOTS * TABLE_ENTRIES, style=style)
+        address = self.load.address
         m.d.comb += [
             write.en.eq(self.load.valid & (address[entry_bits] == table)),
             write.addr.eq(Cat(address[:entry_bits], address[entry_bits + 1 :])),

@@ -47,7 +47,8 @@ class TileWalker(wiring.Component):
         m = Module()
         tile, rows, places = self.tile, self.pixels.rows, self.places
         shape = image_address(self._config)
-        busy, located = Signal(), Signal()
+        busy = Signal()
+        located = Signal()
         flowing = named(m, "flowing", ~places.valid | places.ready)
         limits = {"part": tile.parts[: len(places.payload.part)], "column": tile.columns, "row": tile.rows}
         loops = LoopNest(m, limits | {"group": tile.groups}, ~busy, flowing)

@@ -1,16 +1,18 @@
 """WeightsCache: filters and per-channel constants."""
 
 from amaranth import Cat, Module, Signal, signed
-from amaranth.lib import memory, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from amaranet.hw.config import CONSTANT_ROW_PITCH, CONSTANT_WORDS, Config
 from amaranet.hw.rtl.layouts import CACHE_ADDRESS_BITS, word_shape, write_port
 from amaranet.hw.rtl.pipeline import delay, register, select, signed_lane, valid_stages
+from amaranet.hw.rtl.ram import ram
 
 WEIGHT_BITS = 9
 SHIFT_BITS = 6
+_LUT_RAM_ROWS = 128
 _WEIGHTS_A_MEMORY = 4
 """36 bits, the widest port of an 18 Kibit block RAM."""
 
@@ -82,8 +84,7 @@ class WeightsCache(wiring.Component):
             for lane, weights in arriving.items():
                 first = part * config.bus_bytes + lane
                 name = f"weights_{first}_{input_lane}"
-                m.submodules[name] = ram = memory.Memory(shape=len(weights), depth=config.weight_rows, init=[])
-                write, read = ram.write_port(), ram.read_port()
+                write, read = ram(m, name, len(weights), config.weight_rows)
                 m.d.comb += [write.en.eq(written[column]), write.addr.eq(arriving_row), write.data.eq(weights)]
                 m.d.comb += read.addr.eq(self.row)
                 held = register(m, f"{name}_held", read.data)
@@ -97,13 +98,12 @@ class WeightsCache(wiring.Component):
             kind: delay(m, f"{kind}_row", self.constants.row, latency - 1) for kind, latency in self.CONSTANT_LATENCY
         }
         valid = valid_stages(m, "constants_valid", self.constants.valid, 1)
+        # Weights fill nearly all the block RAM of a part that has UltraRAM.
+        style = "distributed" if config.ultra_ram and config.constant_rows <= _LUT_RAM_ROWS else None
         per_word = config.bus_bytes // 4
         for column in range(CONSTANT_WORDS):
             kind, latency = self.CONSTANT_LATENCY[column // 4]
-            m.submodules[f"{kind}_{column % 4}"] = ram = memory.Memory(
-                shape=word_shape(config), depth=config.constant_rows, init=[]
-            )
-            write, read = ram.write_port(), ram.read_port()
+            write, read = ram(m, f"{kind}_{column % 4}", word_shape(config), config.constant_rows, style=style)
             m.d.comb += [
                 write.en.eq(load.valid & (load.address[:column_bits] == column)),
                 write.addr.eq(load.address[column_bits:]),

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from amaranet.hw.commands import OPCODES, Queue, Tile, command_bytes, command_kind, decode, encode
 from amaranet.hw.fields import members, pack, width_of
-from amaranet.hw.registers import ADDRESS_BITS, REGISTERS
+from amaranet.hw.registers import CORE_STRIDE, REGISTERS
 
 
 def any_record(kind, **fixed):
@@ -43,4 +43,4 @@ def test_cleared_memory_is_no_command():
 def test_registers_do_not_overlap():
     offsets = [register.offset for register in REGISTERS.values()]
     assert len(set(offsets)) == len(offsets)
-    assert max(offsets) < 1 << ADDRESS_BITS
+    assert max(offsets) < CORE_STRIDE

@@ -1,7 +1,9 @@
+import re
 import subprocess
 
 from amaranet.hw.export import write_verilog
 from amaranet.hw.verilog import accelerator_verilog
+from amaranet.hw.verilog_cache import accelerator_source
 from amaranet.sim.toolchain import find_toolchain
 from tests.hardware import TINY
 
@@ -11,3 +13,8 @@ def test_the_verilog_passes_lint_and_is_the_same_each_time(tmp_path):
     lint = ["verilator", "--lint-only", "-Wall", "amaranet_lint.vlt", "amaranet.v"]
     subprocess.run(lint, cwd=tmp_path, env=find_toolchain().environment, check=True)
     assert (tmp_path / "amaranet.v").read_text().endswith(accelerator_verilog(TINY))
+
+
+def test_ports_and_registers_have_names_and_no_path_is_left():
+    verilog = accelerator_source(TINY)
+    assert re.findall(r"\bport_\d+_\d+\b|\b_signa\w+|\\|\.py\b", verilog) == []
