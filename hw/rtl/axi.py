@@ -7,7 +7,8 @@ from amaranth.utils import exact_log2
 
 _INCREMENTING = 0b01
 _NORMAL_BUFFERABLE = 0b0011
-_NON_SECURE = 0b010
+_SECURE = 0b000
+"""A Zynq-7000 answers a non-secure access to its DDR with an error."""
 
 
 def _channel(name: str, flow: wiring.Flow, **widths: int) -> dict[str, wiring.Member]:
@@ -48,7 +49,7 @@ def axi4_lite(address_bits: int) -> wiring.Signature:
 def drive_attributes(m: Module, bus: wiring.PureInterface, channel: str, data_bytes: int) -> None:
     """What every burst has in common. All have ID 0, so responses come in order."""
     attributes = {"size": exact_log2(data_bytes), "burst": _INCREMENTING, "cache": _NORMAL_BUFFERABLE}
-    for name, value in (attributes | {"prot": _NON_SECURE, "id": 0, "lock": 0}).items():
+    for name, value in (attributes | {"prot": _SECURE, "id": 0, "lock": 0}).items():
         m.d.comb += getattr(bus, channel + name).eq(value)
 
 
