@@ -22,7 +22,8 @@ def plan_memory(lowered: Lowered, groups: Sequence[Tiled | StripPlan], goal: Goa
     uses = [
         [view.buffer for _, view in lowered.inputs],
         *map(buffers_in_memory, groups),
-        [view.buffer for _, view in lowered.outputs],
+        # Inputs last to the end, so that the bench can refuse every write to them.
+        [view.buffer for _, view in (*lowered.inputs, *lowered.outputs)],
     ]
     lives: dict[Buffer, range] = {}
     for time, buffers in enumerate(uses):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from amaranet.compiler.emit.stream import CommandStream, Extent, Space
 from amaranet.compiler.lower.passes import Buffer, ceil_div
 from amaranet.compiler.schedule.geometry import RingShape, split
+from amaranet.compiler.tile_map import Place
 from amaranet.hw.commands import Opcode, Pixels, Repeat, Rows, Transfer
 from amaranet.hw.config import Config
 from amaranet.hw.fields import highest
@@ -111,7 +112,8 @@ class Mover:
                         tuple((times, step) for (times, _), step in zip(cached.repeats, steps, strict=True)),
                     )
                     source, target = (stored, cached) if opcode == Opcode.LOAD_IMAGE else (cached, stored)
-                    self._stream.add(_transfer(opcode, stored, cached), [source], [target])
+                    place = Place(buffer, frame, rows, columns, box.channels)
+                    self._stream.add(_transfer(opcode, stored, cached), [source], [target], place=place)
 
 
 def _transfer(opcode: Opcode, stored: Extent, cached: Extent) -> Transfer:

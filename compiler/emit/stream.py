@@ -7,6 +7,7 @@ from enum import Enum, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from amaranet.compiler.tile_map import Place
 from amaranet.errors import InputError
 from amaranet.hw.commands import INDEX_BITS, QUEUE_OF, Command, Queue, Waits
 
@@ -35,6 +36,7 @@ class CommandStream:
     def __init__(self, sizes: dict[Space, int]) -> None:
         self.commands: list[list[Command]] = [[] for _ in Queue]
         self.owners: list[list[int]] = [[] for _ in Queue]
+        self.places: list[list[Place | None]] = [[] for _ in Queue]
         self.owner = 0
         """The layer that commands are being added for."""
         self._sizes = sizes
@@ -48,6 +50,7 @@ class CommandStream:
         reads: Sequence[Extent] = (),
         writes: Sequence[Extent] = (),
         early: Sequence[Extent] = (),
+        place: Place | None = None,
     ) -> None:
         """A queue's own order protects all but the `early` reads, which begin before the last command's writes end."""
         queue = QUEUE_OF[command.opcode]
@@ -58,6 +61,7 @@ class CommandStream:
 
         self.commands[queue].append(replace(command, waits=Waits(*waits)))
         self.owners[queue].append(self.owner)
+        self.places[queue].append(place)
         count = len(self.commands[queue])
         if count >> INDEX_BITS:
             raise InputError(f"the model needs more than {count - 1:,} commands in one queue; use larger caches")

@@ -12,6 +12,7 @@ from amaranet.compiler.emit.stream import CommandStream, Extent
 from amaranet.compiler.graph import Requantisation
 from amaranet.compiler.lower.passes import Pass, View, ceil_div
 from amaranet.compiler.schedule.geometry import Blocking, Reduction, Steps, group_channels, input_span, split
+from amaranet.compiler.tile_map import Place
 from amaranet.hw.commands import Compute, Destination, Opcode, Post, Scan, Tile
 from amaranet.hw.config import Config
 from amaranet.hw.fields import highest
@@ -39,6 +40,9 @@ class Piece:
     def output_box(self) -> Box:
         box = self.box(self.each.output)
         return replace(box, rows=range(1), columns=range(1)) if self.each.pool else box
+
+    def place(self, box: Box, frame: int) -> Place:
+        return Place(self.each.output.buffer, frame, box.rows, box.columns, box.channels)
 
     def source_box(self, part: Reduction) -> Box:
         window, source = self.each.window, self.each.source
@@ -79,7 +83,7 @@ class TileEmitter:
             for rows, columns in product(split(tile.rows, blocking.rows), split(tile.columns, blocking.columns)):
                 self._sum(Piece(each, rows, columns, channels), blocking, operands, gpool_row)
             if each.pool and ends_map:
-                self._read_gpool(replace(tile, channels=channels), each.pool, operands.output, gpool_row)
+                self._read_gpool(replace(tile, channels=channels), each.pool, operands, gpool_row)
 
     def _sum(self, piece: Piece, blocking: Blocking, operands: Operands, gpool_row: int) -> None:
         each, config = piece.each, self._config
@@ -87,6 +91,7 @@ class TileEmitter:
         parts = min(lanes // config.bus_bytes, ceil_div(len(piece.channels), config.bus_bytes))
         tile = Tile(ceil_div(len(piece.channels), lanes), len(piece.rows), len(piece.columns), parts)
         done, total = 0, len(blocking.steps)
+        place = piece.place(piece.box(each.output), operands.frame)
         for fetched, commands in blocking.reductions:
             source = operands.source if isinstance(operands.source, Ring) else operands.source(fetched)
             for part, steps in commands:
@@ -100,7 +105,7 @@ class TileEmitter:
                     post, writes = self._finish(piece, post, operands, gpool_row, reads)
                 scan = _scan(piece, part, steps, source, blocking.window_rows, weights_row)
                 early = source.extents(piece.source_box(part))
-                self._stream.add(Compute(each.opcode, tile=tile, scan=scan, post=post), reads, writes, early)
+                self._stream.add(Compute(each.opcode, tile=tile, scan=scan, post=post), reads, writes, early, place)
 
     def _once(self, key: tuple, pack: Callable[[], Any]) -> Any:
         if key not in self._packed:
@@ -160,12 +165,13 @@ class TileEmitter:
         box = piece.output_box
         return replace(post, output=operands.output.pixels_operand(box)), operands.output.extents(box)
 
-    def _read_gpool(self, piece: Piece, rule: Requantisation, output: Ring, gpool_row: int) -> None:
+    def _read_gpool(self, piece: Piece, rule: Requantisation, operands: Operands, gpool_row: int) -> None:
         post, reads = self._requantise(piece, rule)
-        box = piece.output_box
+        box, output = piece.output_box, operands.output
         post = replace(post, gpool_row=gpool_row, output=output.pixels_operand(box))
         tile = Tile(groups=ceil_div(len(piece.channels), self._config.bus_bytes))
-        self._stream.add(Compute(Opcode.READ_GPOOL, tile=tile, post=post), reads, output.extents(box))
+        command = Compute(Opcode.READ_GPOOL, tile=tile, post=post)
+        self._stream.add(command, reads, output.extents(box), place=piece.place(box, operands.frame))
 
 
 def _scan(piece: Piece, part: Reduction, steps: Steps, source: Ring, window_rows: int, weights_row: int) -> Scan:

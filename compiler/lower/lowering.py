@@ -47,6 +47,8 @@ class _Lowering:
             if port.tensor in makers:
                 self._layer = makers[port.tensor]
             self.result.outputs.append((port, self._view(port.tensor)))
+        held = [*self._values.items(), *((tensor, Value.of(view)) for tensor, view in self._plain.items())]
+        self.result.places = [(tensor, value.buffer, value.positions) for tensor, value in held]
 
     def _input_view(self, tensor: Tensor, subgraph: Subgraph) -> View:
         """A few-channel input that only convolutions read is packed, so that a kernel row fills the input lanes."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from amaranet.compiler.graph import Layer, Requantisation, Window
 from amaranet.compiler.lower.tables import Tables
-from amaranet.firmware.segments import Port
+from amaranet.firmware.segments import Port, Tensor
 from amaranet.hw.commands import Opcode
 
 
@@ -116,3 +116,5 @@ class Lowered:
     stages: list[Stage] = field(default_factory=list)
     inputs: list[tuple[Port, View]] = field(default_factory=list)
     outputs: list[tuple[Port, View]] = field(default_factory=list)
+    places: list[tuple[Tensor, Buffer, NDArray[np.int64]]] = field(default_factory=list)
+    """Each tensor that a buffer holds, and the byte of a pixel for each of its channels."""
