@@ -15,7 +15,7 @@ from amaranet.hw.config import Config
 from amaranet.hw.verilog_cache import accelerator_source
 from amaranet.sim.toolchain import find_toolchain
 
-_FAST = (
+FAST_FLAGS = (
     "-O3",
     "--x-assign",
     "fast",
@@ -35,16 +35,24 @@ _log = logging.getLogger(__name__)
 
 def build_library(config: Config, verilog: str | None = None, coverage: bool = False) -> Path:
     """The accelerator and its memory as a shared library. `verilog` takes the place of the generated text."""
-    flags = [*_FAST, f"-GBUS_BYTES={config.bus_bytes}", "-CFLAGS", "-fPIC", "-LDFLAGS", "-shared -Wl,-Bsymbolic"]
-    extras = ["library.cpp"]
+    flags, extras = _library_flags(config), ["library.cpp"]
     if coverage:
         flags, extras = [*flags, "--coverage-line"], [*extras, "coverage.cpp"]
-    return _verilate(f"the {config.name} accelerator", "bench", _bench_sources(config, extras, verilog), flags)
+    return verilate(f"the {config.name} accelerator", "bench", _bench_sources(config, extras, verilog), flags)
+
+
+def build_watched_library(config: Config, verilog: str, taps: str, vcd: bool) -> Path:
+    """The same with harness/watch.cpp. `taps` is the text of taps.svh's TAPS."""
+    sources = _bench_sources(config, ["watch.cpp", "library.cpp", "taps.svh"], verilog)
+    sources["library.h"] = sources.pop("library.cpp")
+    sources["tap_list.svh"] = f"`define TAPS {taps}\n"
+    flags = [*_library_flags(config), "-DWATCHED", "--trace" if vcd else "--trace-fst"]
+    return verilate(f"the {config.name} accelerator, with waveforms", "bench", sources, flags)
 
 
 def build_cocotb_bench(config: Config, wave: bool = False) -> Path:
     """The accelerator, its memory and its clock as an executable that runs cocotb tests."""
-    flags = [*_FAST, f"-GBUS_BYTES={config.bus_bytes}", "--timing", "-DOWN_CLOCK", "-LDFLAGS", "-rdynamic"]
+    flags = [*FAST_FLAGS, f"-GBUS_BYTES={config.bus_bytes}", "--timing", "-DOWN_CLOCK", "-LDFLAGS", "-rdynamic"]
     return _verilate_for_cocotb(
         f"the {config.name} accelerator", "bench", _bench_sources(config, ["ports.vlt"]), flags, wave
     )
@@ -54,6 +62,10 @@ def build_cocotb_design(top: str, verilog: str, wave: bool = False) -> Path:
     """Any Verilog as an executable that runs cocotb tests, with the ports of `top` for them to drive."""
     public = f'`verilator_config\npublic_flat_rw -module "{top}" -var "*"\n'
     return _verilate_for_cocotb(top, top, {"ports.vlt": public, f"{top}.v": verilog}, _QUICK_TO_BUILD, wave)
+
+
+def _library_flags(config: Config) -> list[str]:
+    return [*FAST_FLAGS, f"-GBUS_BYTES={config.bus_bytes}", "-CFLAGS", "-fPIC", "-LDFLAGS", "-shared -Wl,-Bsymbolic"]
 
 
 def _bench_sources(config: Config, extras: Sequence[str], verilog: str | None = None) -> dict[str, str]:
@@ -75,17 +87,17 @@ def _verilate_for_cocotb(what: str, top: str, sources: dict[str, str], flags: Se
     flags = [*flags, "--vpi", "-LDFLAGS", "-L. -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"]
     library = (cocotb.libs_dir / "libcocotbvpi_verilator.so").read_bytes()
     files: dict[str, str | bytes] = {**sources, "main.cpp": main, "libcocotbvpi_verilator.so": library}
-    return _verilate(f"{what}, under cocotb", top, files, [*flags, *(["--trace-fst"] if wave else [])])
+    return verilate(f"{what}, under cocotb", top, files, [*flags, *(["--trace-fst"] if wave else [])])
 
 
-def _verilate(what: str, top: str, files: Mapping[str, str | bytes], flags: Sequence[str]) -> Path:
+def verilate(what: str, top: str, files: Mapping[str, str | bytes], flags: Sequence[str]) -> Path:
     toolchain = find_toolchain()
     command = [
         *("verilator", "--cc", "--exe", "--build", "--prefix", "Vtop", "--Mdir", ".", "-o", "../simulator"),
         *("--top-module", top, "--timescale", "1ns/1ns", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
         *toolchain.flags,
         *flags,
-        *(name for name in files if not name.endswith((".h", ".so"))),
+        *(name for name in files if not name.endswith((".h", ".svh", ".so"))),
     ]
 
     def compile_into(folder: Path) -> None:

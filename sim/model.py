@@ -1,6 +1,7 @@
 """The C++ memory model and recorder that both RTL backends share."""
 
 import ctypes
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -65,10 +66,27 @@ class Model:
         """Makes these bytes of the memory, and no others, answer with an error."""
         self._call("fail", None, ctypes.c_uint64(self.BASE + offset), ctypes.c_uint64(self.BASE + offset + size))
 
+    def permit(self, reads: Iterable[range], writes: Iterable[range]) -> None:
+        """From now on, a burst that leaves these bytes of the memory is a violation."""
+        for is_write, spans in enumerate((reads, writes)):
+            bounds: list[int] = []
+            for span in sorted(filter(None, spans), key=lambda span: span.start):
+                if bounds and span.start <= bounds[-1]:
+                    bounds[-1] = max(bounds[-1], span.stop)
+                else:
+                    bounds += (span.start, span.stop)
+            addresses = (ctypes.c_uint64 * len(bounds))(*(self.BASE + bound for bound in bounds))
+            self._call("permit", None, is_write, addresses, ctypes.c_uint64(len(bounds)))
+
     @property
     def violation(self) -> str:
-        """The first rule of AXI that the accelerator broke, if any."""
-        return self._call("violation", ctypes.c_char_p).decode()
+        """The first rule of the bus that the accelerator broke, if any."""
+        rule = self._call("violation", ctypes.c_char_p).decode()
+        return rule and f"{rule}, in cycle {self.violation_cycle:,} of its run"
+
+    @property
+    def violation_cycle(self) -> int:
+        return self._call("violation_cycle", ctypes.c_uint64)
 
     @property
     def idle(self) -> bool:

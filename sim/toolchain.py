@@ -50,12 +50,16 @@ class Toolchain:
 
 @cache
 def find_toolchain() -> Toolchain:
+    return toolchain_on_path() or Toolchain(_PACKAGES[0], cached_folder("tools", _PACKAGES, _install))
+
+
+def toolchain_on_path() -> Toolchain | None:
     if shutil.which("verilator") and shutil.which("make"):
         version = subprocess.run(["verilator", "--version"], capture_output=True, text=True, check=False).stdout
         found = re.match(r"Verilator (\d+)\.(\d+)", version)
         if found and tuple(map(int, found.groups())) >= _OLDEST:
             return Toolchain(version)
-    return Toolchain(_PACKAGES[0], cached_folder("tools", _PACKAGES, _install))
+    return None
 
 
 def _install(prefix: Path) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from pathlib import Path
 from typing import Any
 
 from amaranet.errors import HardwareError
@@ -23,7 +24,10 @@ class VerilatorDevice(SimulatedDevice):
         verilog: str | None = None,
         coverage: bool = False,
     ) -> None:
-        self._library = ctypes.CDLL(str(build_library(config, verilog, coverage)))
+        self._open(build_library(config, verilog, coverage), config, timing)
+
+    def _open(self, library: Path, config: Config, timing: MemoryTiming) -> None:
+        self._library = ctypes.CDLL(str(library))
         super().__init__(Model(self._library, config.bus_bytes, timing))
         self._handle = call(self._library, "simulator_new", ctypes.c_void_p, ctypes.c_uint64(self.model.handle))
         self.reset()

@@ -1,11 +1,14 @@
 // An AXI4 slave with latency, limited bandwidth and random stalls, which checks its master on every cycle.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace amaranet {
 
@@ -42,7 +45,7 @@ struct SlavePins {
 class AxiMemory {
   public:
     AxiMemory(uint32_t bus_bytes, const MemoryTiming &timing)
-        : bus_bytes_(bus_bytes), timing_(timing), random_(timing.seed * 0x9E3779B97F4A7C15ull + 1),
+        : bus_bytes_(bus_bytes), timing_(timing), seed_(timing.seed),
           stall_threshold_(static_cast<uint64_t>(timing.stalls * 4294967296.0)),
           beat_interval_(static_cast<uint64_t>(kTicks / timing.bandwidth)) {}
 
@@ -51,6 +54,15 @@ class AxiMemory {
 
     // Mapped addresses from `low` up to `high` answer with SLVERR.
     void fail(uint64_t low, uint64_t high) { fail_low_ = low, fail_high_ = high; }
+
+    // From now on, reads or writes must lie within these ranges: each one's first address and its end, in order.
+    void permit(bool writes, const uint64_t *bounds, size_t count) { permitted_[writes].emplace(bounds, bounds + count); }
+
+    // A run's timing follows from the seed and the number of runs before it, however long the host took between them.
+    void begin_run() {
+        random_ = scrambled(seed_++);
+        next_read_ = next_write_ = 0;
+    }
 
     void reset() {
         reads_.clear(), writes_.clear(), responses_.clear();
@@ -78,9 +90,11 @@ class AxiMemory {
         bool error;
     };
     static constexpr uint64_t kTicks = 1024;  // to a cycle
+    static constexpr const char *kOwn[] = {"the program's buffers, parameters and commands",
+                                           "the program's outputs and intermediate buffers"};
 
     void clock_reads(const MasterPins &master) {
-        if (pins_.arready && master.ar.valid) reads_.push_back(accept(master.ar, "read"));
+        if (pins_.arready && master.ar.valid) reads_.push_back(accept(master.ar, false));
         if (pins_.rvalid && master.rready) {
             pins_.rvalid = false;
             read_bytes += bus_bytes_;
@@ -98,7 +112,7 @@ class AxiMemory {
 
     void clock_writes(const MasterPins &master) {
         const bool addressed = pins_.awready && master.aw.valid;
-        if (addressed) writes_.push_back(accept(master.aw, "write"));
+        if (addressed) writes_.push_back(accept(master.aw, true));
         if (pins_.bvalid && master.bready) {
             pins_.bvalid = false;
             responses_.pop_front();
@@ -124,14 +138,23 @@ class AxiMemory {
         pins_.wready = !writes_.empty() && !stall() && paced(next_write_);
     }
 
-    Burst accept(const Request &request, const char *kind) {
+    Burst accept(const Request &request, bool write) {
+        const char *kind = write ? "write" : "read";
         const uint64_t low = request.address, high = low + uint64_t{request.beats} * bus_bytes_;
         const bool mapped = low >= base_ && high <= uint64_t{base_} + size_;
         if (request.beats > 16) violate(std::string("a ") + kind + " burst is longer than 16 beats", low);
         if (low % bus_bytes_) violate(std::string("a ") + kind + " is not aligned to the bus", low);
         if (low >> 12 != (high - 1) >> 12) violate(std::string("a ") + kind + " burst crosses 4 KiB", low);
         if (!mapped) violate(std::string("a ") + kind + " lies outside the program's memory", low);
+        if (!permits(write, low, high)) violate(std::string("a ") + kind + " lies outside " + kOwn[write], low);
         return {request.address, request.beats, due(), !mapped || (low < fail_high_ && high > fail_low_)};
+    }
+
+    bool permits(bool write, uint64_t low, uint64_t high) const {
+        if (!permitted_[write]) return true;
+        const std::vector<uint64_t> &bounds = *permitted_[write];
+        const auto end = std::upper_bound(bounds.begin(), bounds.end(), low);
+        return (end - bounds.begin()) % 2 && high <= *end;
     }
 
     void check_stability(const MasterPins &master) {
@@ -146,9 +169,8 @@ class AxiMemory {
 
     void violate(const std::string &what, uint64_t address) {
         if (!violation.empty()) return;
-        char where[64];
-        std::snprintf(where, sizeof where, " (address 0x%08llx, cycle %llu)", static_cast<unsigned long long>(address),
-                      static_cast<unsigned long long>(now_));
+        char where[32];
+        std::snprintf(where, sizeof where, ", at address 0x%08llx", static_cast<unsigned long long>(address));
         violation = what + where;
     }
 
@@ -157,6 +179,8 @@ class AxiMemory {
     void spend(uint64_t &next) const { next = (next > now_ * kTicks ? next : now_ * kTicks) + beat_interval_; }
     bool stall() { return stall_threshold_ && draw() < stall_threshold_; }
 
+    static uint64_t scrambled(uint32_t seed) { return (seed + 1ull) * 0x9E3779B97F4A7C15ull; }
+
     uint64_t draw() {
         random_ ^= random_ << 13, random_ ^= random_ >> 7, random_ ^= random_ << 17;
         return random_ >> 32;
@@ -164,10 +188,12 @@ class AxiMemory {
 
     const uint32_t bus_bytes_;
     const MemoryTiming timing_;
-    uint64_t random_;
+    uint32_t seed_;
+    uint64_t random_ = scrambled(seed_);
     const uint64_t stall_threshold_, beat_interval_;
     uint8_t *bytes_ = nullptr;
     uint32_t base_ = 0, size_ = 0;
+    std::optional<std::vector<uint64_t>> permitted_[2];  // reads, writes
     uint64_t fail_low_ = 0, fail_high_ = 0;
     uint64_t now_ = 0, next_read_ = 0, next_write_ = 0;
     std::deque<Burst> reads_, writes_, responses_;

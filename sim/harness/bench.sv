@@ -1,8 +1,13 @@
 // The accelerator with the C++ memory on its AXI master. With OWN_CLOCK, the clock is made here: a clock driven from
-// Python would take most of a cocotb run's time.
+// Python would take most of a cocotb run's time. WATCHED adds what the debugger needs.
 module bench #(parameter BUS_BYTES = 8) (
 `ifndef OWN_CLOCK
     input logic aclk,
+`endif
+`ifdef WATCHED
+    input logic [8*48-1:0] layer,
+    input longint origin,
+    output longint cycle,
 `endif
     input logic aresetn,
     input logic [63:0] model,
@@ -66,4 +71,8 @@ module bench #(parameter BUS_BYTES = 8) (
             <= pins[7:0];
         m_axi_rdata <= (8 * BUS_BYTES)'({high, low});
     end
+
+`ifdef WATCHED
+`include "taps.svh"
+`endif
 endmodule

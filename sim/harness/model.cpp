@@ -9,6 +9,7 @@ namespace {
 struct Model {
     AxiMemory memory;
     Recorder recorder;
+    uint64_t violation_cycle = 0;  // of its run
 };
 
 bool bit(uint32_t flags, unsigned index) { return flags >> index & 1; }
@@ -27,7 +28,9 @@ uint32_t amaranet_clock(uint64_t handle, uint32_t flags, uint32_t probe, uint32_
         model->memory.reset();
         return 0;
     }
+    if (bit(probe, 11) && !model->recorder.busy()) model->memory.begin_run();
     model->recorder.clock({probe & 15, probe >> 4 & 15, probe >> 8 & 7, bit(probe, 11), bit(flags, 1), bit(flags, 2)});
+    if (model->memory.violation.empty()) model->violation_cycle = model->recorder.elapsed();
     const SlavePins &pins = model->memory.clock({{bit(flags, 3), araddr, (flags >> 16 & 255) + 1},
                                                  {bit(flags, 4), awaddr, (flags >> 24) + 1},
                                                  bit(flags, 5), bit(flags, 6), bit(flags, 7), bit(flags, 8),
@@ -41,6 +44,10 @@ Model *amaranet_model_new(uint32_t bus_bytes, const MemoryTiming *timing) { retu
 void amaranet_model_delete(Model *model) { delete model; }
 void amaranet_model_map(Model *model, uint8_t *bytes, uint32_t base, uint32_t size) { model->memory.map(bytes, base, size); }
 void amaranet_model_fail(Model *model, uint64_t low, uint64_t high) { model->memory.fail(low, high); }
+void amaranet_model_permit(Model *model, int writes, const uint64_t *bounds, uint64_t count) {
+    model->memory.permit(writes, bounds, count);
+}
+uint64_t amaranet_model_violation_cycle(Model *model) { return model->violation_cycle; }
 const char *amaranet_model_violation(Model *model) { return model->memory.violation.c_str(); }
 int amaranet_model_idle(Model *model) { return model->memory.idle(); }
 uint64_t amaranet_model_cycles(Model *model) { return model->recorder.cycles; }

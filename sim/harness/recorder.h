@@ -19,8 +19,7 @@ class Recorder {
         ++now_;
         if (pins.busy && !was_busy_) begin();
         if (pins.register_write && !pins.busy) written_ = now_;
-        // The write that starts a run takes two cycles to reach the counters.
-        if (pins.irq && !had_irq_) cycles = now_ - written_ - 2;
+        if (pins.irq && !had_irq_) cycles = elapsed();
         had_irq_ = pins.irq;
         if (pins.busy) {
             if (pins.starts | pins.completions) note_events(pins);
@@ -32,6 +31,10 @@ class Recorder {
         }
         was_busy_ = pins.busy;
     }
+
+    bool busy() const { return was_busy_; }
+    // The write that starts a run takes two cycles to reach the counters.
+    uint64_t elapsed() const { return now_ - written_ - 2; }
 
     uint64_t cycles = 0;
     std::vector<uint64_t> starts[kQueues], completions[kQueues];

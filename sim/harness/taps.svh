@@ -1,0 +1,15 @@
+// Part of bench.sv: counts a run's cycles from `origin`, and hands watch.cpp each word that passes a tap.
+// sim/watched_device.py defines TAPS, a use of TAP for each, with the names that the accelerator's Verilog has.
+import "DPI-C" function void amaranet_tap(
+    input longint unsigned handle, input int unsigned tap, input longint cycle, low, high);
+
+`define TAP(number, valid, word) if (valid) amaranet_tap(model, number, cycle, 64'(word), 64'(word >> 64));
+`include "tap_list.svh"
+
+always @(posedge aclk) begin
+    // As in recorder.h, the last write before `busy` is the one that starts the run.
+    cycle <= s_axi_wvalid && s_axi_wready && !probe[11] ? origin - 1 : cycle + 1;
+    if (aresetn) begin
+        `TAPS
+    end
+end
