@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+from onnx import TensorProto
+
 from amaranet.compiler import frontend, stages
 from amaranet.compiler.backend import build_program
 from amaranet.compiler.graph import Graph
@@ -13,12 +15,17 @@ from amaranet.compiler.schedule.choices import Aim, Group
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.file import ScheduleFile, dump_schedule
 from amaranet.compiler.schedule.search import choose_groups
+from amaranet.compiler.yolo_exports import class_names, graph_anchors
 from amaranet.errors import InputError
 from amaranet.files import write_bytes
 from amaranet.firmware.program import Program
 from amaranet.hw.config_file import load_config
+from amaranet.inputs import described
 from amaranet.models import Model, build_graph, frontend_arguments, naming, open_model
 from amaranet.options import Options
+from amaranet.tasks import check_decoding, task_preprocessing, with_task
+
+_BYTES = (TensorProto.INT8, TensorProto.UINT8)
 
 
 def compile_model(model: object, **options: Any) -> Program:
@@ -30,6 +37,10 @@ def compile_model(model: object, **options: Any) -> Program:
 def compile_opened(model: Model, options: Options, fallback: Any = None) -> Program:
     if options.dump_schedule and Path(options.dump_schedule).suffix.lower() != ".toml":
         raise InputError(f"{options.dump_schedule}: a schedule's name must end in .toml")
+    check_decoding(options.task, options)
+    model = with_task_defaults(model, options)
+    if options.calibrate is not None and options.yuv_size:
+        options = replace(options, calibrate=described(options.calibrate, replace(options, roi=None)))
     goal = Goal(load_config(options.config or "default"), options.memory(), cast(Aim, options.optimise), options.batch)
     given = ScheduleFile(Path(options.schedule), options.auto_spill) if options.schedule else None
     groups: list[Group] = []
@@ -41,14 +52,31 @@ def compile_opened(model: Model, options: Options, fallback: Any = None) -> Prog
 
     graph = build_graph(model, options, fallback)
     with naming(model):
-        program = build_program(graph, Path(model.name).stem, goal, scheduler)
+        program = build_program(graph, options.name or Path(model.name).stem, goal, scheduler)
         if given:
             given.check_all_used()
     if options.dump_schedule:
         write_bytes(Path(options.dump_schedule), dump_schedule(groups).encode())
     if options.dump_graph:
         _dump_stages(Path(options.dump_graph), model, frontend_arguments(model, options, fallback), graph, groups)
-    return replace(program, preprocessing=model.preprocessing, labels=model.labels, note=model.note)
+    program = replace(program, preprocessing=model.preprocessing, labels=model.labels, note=model.note)
+    with naming(model):
+        return with_task(_with_graph_anchors(program, model, options), options, class_names(model.onnx))
+
+
+def with_task_defaults(model: Model, options: Options) -> Model:
+    takes_bytes = model.onnx.graph.input[:1] and model.onnx.graph.input[0].type.tensor_type.elem_type in _BYTES
+    return replace(model, preprocessing=task_preprocessing(model.preprocessing, options, not takes_bytes))
+
+
+def _with_graph_anchors(program: Program, model: Model, options: Options) -> Program:
+    """Where `--outputs` has cut a decoder away, the heads still need its anchors."""
+    if options.task != "yolov5" or not options.outputs or options.anchors:
+        return program
+    by_grid = graph_anchors(model.onnx, options.input_shape)
+    shapes = {blob.shape[axis : axis + 2] for blob in program.outputs for axis in (1, 2)}
+    anchors = tuple(size for grid, sizes in by_grid.items() if grid in shapes for size in sizes.ravel().tolist())
+    return replace(program, detector=replace(program.detector, anchors=anchors or None))
 
 
 def _dump_stages(folder: Path, model: Model, arguments: dict[str, Any], graph: Graph, groups: list[Group]) -> None:

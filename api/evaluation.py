@@ -1,6 +1,5 @@
-"""`amaranet.evaluate`: how much accuracy a classifier loses to int8, and in which layers."""
+"""`amaranet.evaluate`: how much accuracy a model loses to int8 and, for a classifier, in which layers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,15 @@ from amaranet.compiler.quantise.noise import LayerError, errors_against_float, r
 from amaranet.compiler.quantise.observe import Probe
 from amaranet.compiler.quantise.quantiser import quantise
 from amaranet.compiling import compile_opened
+from amaranet.detector_evaluation import DetectorEvaluation, evaluate_detector
 from amaranet.errors import InputError
-from amaranet.firmware.program import SUFFIX
 from amaranet.inputs import program_frames
 from amaranet.models import frontend_arguments, naming, open_model
-from amaranet.options import Options, PathLike
+from amaranet.options import DETECTORS, Options, PathLike
 from amaranet.reporting import Report
-from amaranet.running import OnProgress, run
+from amaranet.running import OnProgress, is_compiled, prepare, run
 from amaranet.sim.executor import check_backend
-from amaranet.vision.datasets import read_labelled_folder
-
-SAMPLE_IMAGES = 32
-"""How many of the images rank the layers, and calibrate a float model that has no other data."""
+from amaranet.vision.datasets import SAMPLE_IMAGES, read_labelled_folder, spread
 
 
 @dataclass(frozen=True)
@@ -52,18 +48,29 @@ def evaluate(
     model: object,
     folder: PathLike,
     *,
+    annotations: PathLike | None = None,
     backend: str = "numpy",
     limit: int | None = None,
     progress: OnProgress | None = None,
     **options: Any,
-) -> Evaluation:
-    """Scores a classifier on a labelled folder, or on `limit` images spread through it. `options` are Options'."""
+) -> Evaluation | DetectorEvaluation:
+    """Scores a model on a labelled folder, or on `limit` images spread through it. `options` are Options'.
+
+    A detector's `annotations` are a folder of YOLO labels or a COCO JSON file; by default, those beside the images.
+    """
     check_backend(backend)
-    if isinstance(model, str | Path) and Path(model).suffix.lower() == SUFFIX:
-        raise InputError(f"{model}: a compiled program holds no float model to compare with; give the model's own file")
     if limit is not None and limit < 1:
         raise InputError(f"--limit is {limit}, but must be at least 1")
     settings = Options(**options)
+    program = prepare(model, None, settings)[0] if is_compiled(model) else None
+    if (program.task if program else settings.task) in DETECTORS:
+        boxes = Path(annotations) if annotations else None
+        return evaluate_detector(program or model, Path(folder), boxes, settings, backend, limit, progress)
+    if annotations:
+        raise InputError(f"--annotations goes with --task {' or '.join(DETECTORS)}")
+    if program:
+        name = model if isinstance(model, str | Path) else program.name
+        raise InputError(f"{name}: a compiled program holds no float model to compare with; give the model's own file")
     opened = open_model(model, settings)
     cut = frontend_arguments(opened, settings)
     with naming(opened):
@@ -71,9 +78,9 @@ def evaluate(
         scores, classes = _scores_output(network)
     # Some models put a background class first, which label files leave out.
     background = int(len(opened.labels) == classes - 1 > 1)
-    examples = _spread(read_labelled_folder(Path(folder), opened.labels, classes=classes - background), limit)
+    examples = spread(read_labelled_folder(Path(folder), opened.labels, classes=classes - background), limit)
     images = [image for image, _ in examples]
-    sample = _spread(images, SAMPLE_IMAGES)
+    sample = spread(images, SAMPLE_IMAGES)
 
     arguments = frontend_arguments(opened, settings, sample)
     with naming(opened):
@@ -101,14 +108,11 @@ def _scores_output(network: Network) -> tuple[str, int]:
     sizes = [size for size in network.shape(name) if size != 1]
     if others or len(sizes) != 1 or sizes[0] < 0:
         listed = ", ".join(f"'{each}' {network.shape(each)}" for each in network.outputs)
-        raise InputError(f"eval needs one output, with a score for each class, not {listed}; choose it with --outputs")
+        raise InputError(
+            f"eval needs one output, with a score for each class, not {listed}; "
+            f"choose it with --outputs, or give a detector's --task"
+        )
     return name, sizes[0]
-
-
-def _spread(items: Sequence[Any], most: int | None) -> list[Any]:
-    """Evenly, because a folder lists its images class by class."""
-    count = min(most or len(items), len(items))
-    return [items[i * len(items) // count] for i in range(count)]
 
 
 def _accuracy(scores: np.ndarray, truth: np.ndarray) -> Accuracy:

@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from amaranet.errors import InputError
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.segments import Blob
 from amaranet.options import PREPROCESSING, Options
-from amaranet.vision.inputs import Frame, Frames, read_frames
+from amaranet.vision.camera import Camera
+from amaranet.vision.frames import Described, Frame, Frames, Reading
+from amaranet.vision.inputs import read_frames
 from amaranet.vision.labels import read_labels
+from amaranet.vision.picture_axes import picture_axes
+from amaranet.vision.pictures import is_size_input, with_size_input
 
 
 def adjust_preprocessing(preprocessing: Preprocessing, options: Options) -> Preprocessing:
@@ -25,6 +30,16 @@ def adjust_labels(labels: tuple[str, ...], options: Options) -> tuple[str, ...]:
     if isinstance(options.labels, (str, os.PathLike)):
         return read_labels(Path(options.labels))
     return labels if options.labels is None else tuple(map(str, options.labels))
+
+
+def described(source: Any, options: Options) -> Any:
+    """`source` with the options that say how to read it."""
+    size = options.yuv_size
+    camera = None if size is None else Camera(size, options.yuv_stride, options.yuv_format, options.yuv_full_range)
+    reading = Reading(camera, options.roi, options.input_layout)
+    if source is None and reading != Reading():
+        raise InputError("--yuv-size, --roi and --input-layout describe an input, so give one with -i")
+    return source if reading == Reading() else Described(source, reading)
 
 
 def program_frames(program: Program, source: Any) -> Frames:
@@ -49,4 +64,7 @@ def noise_frames(blobs: Sequence[Blob]) -> Frames:
         )
 
     frame = Frame("random values", {blob.name: noise(blob) for blob in blobs})
+    if axes := next(filter(None, map(picture_axes, blobs)), None):
+        for blob in filter(is_size_input, blobs):
+            frame = with_size_input(frame, blob, axes.size)
     return Frames(1, lambda: iter([frame]))

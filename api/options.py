@@ -9,16 +9,30 @@ from typing import Any
 import numpy as np
 
 from amaranet.errors import InputError
+from amaranet.firmware.detector import Detector
 from amaranet.hw.config_file import ConfigSource
 from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
 from amaranet.values import make_fields_plain, plain
+from amaranet.vision.layouts import layout_name
 
 PathLike = str | os.PathLike[str]
 
 MOST_BATCH = 256
 PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value")
-TASKS = ("classify",)
+DECODING = tuple(each.name for each in fields(Detector))
+RUNNING = (
+    *("yuv_size", "yuv_stride", "yuv_format", "yuv_full_range", "roi", "input_layout", "output_layout", "publish"),
+    *("memory_latency", "memory_bandwidth", "memory_stalls", "seed"),
+)
+"""The options that a program does not store."""
+DETECTORS = ("yolov5", "faster-rcnn")
+TASKS = ("classify", *DETECTORS)
 AIMS = ("latency", "bandwidth")
+
+
+def spelling(name: str) -> str:
+    """An option as a flag."""
+    return f"--{name.replace('_', '-')}"
 
 
 def _several(name: str, value: Any, kind: type = float) -> tuple:
@@ -48,6 +62,13 @@ _CONVERSIONS: dict[str, Callable[[str, Any], Any]] = {
     "bgr": partial(plain, kind=bool),
     "pad_value": partial(plain, kind=float),
     "labels": _labels,
+    "anchors": _several,
+    **dict.fromkeys(("score_threshold", "nms_threshold"), partial(plain, kind=float)),
+    **dict.fromkeys(("max_regions", "max_detections", "yuv_stride"), partial(plain, kind=int)),
+    **dict.fromkeys(("yuv_size", "roi"), partial(_several, kind=int)),
+    **dict.fromkeys(("input_layout", "output_layout"), lambda name, value: layout_name(plain(name, value, str))),
+    **dict.fromkeys(("name", "description"), partial(plain, kind=str)),
+    "yuv_format": lambda name, value: plain(name, value, str).lower(),
 }
 
 
@@ -56,6 +77,8 @@ class Options:
     """None leaves the choice to the model. docs/usage.md describes each."""
 
     config: ConfigSource | None = None
+    name: str | None = None
+    description: str | None = None
 
     input_shape: Any = None
     """A shape, or shapes by input name."""
@@ -75,6 +98,20 @@ class Options:
     pad_value: float | None = None
     task: str | None = None
     labels: PathLike | Sequence[str] | Mapping[int, str] | None = None
+
+    score_threshold: float | None = None
+    nms_threshold: float | None = None
+    max_detections: int | None = None
+    anchors: Sequence[float] | None = None
+
+    yuv_size: tuple[int, int] | None = None
+    yuv_stride: int | None = None
+    yuv_format: str | None = None
+    yuv_full_range: bool = False
+    roi: tuple[int, int, int, int] | None = None
+    input_layout: str | None = None
+    output_layout: str | None = None
+    publish: str | int | None = None
 
     optimise: str = "latency"
     batch: int = 1
@@ -101,7 +138,14 @@ class Options:
             raise InputError(f"--optimise is one of {', '.join(AIMS)}, not {self.optimise!r}")
         if not 1 <= self.batch <= MOST_BATCH:
             raise InputError(f"--batch is {self.batch}, but must be from 1 to {MOST_BATCH}")
+        if self.yuv_size is None and (needless := [name for name in self.given() if name.startswith("yuv_")]):
+            raise InputError(f"{spelling(needless[0])} goes with --yuv-size")
+        Detector(**self.decoding())
         self.memory()
+
+    def decoding(self) -> dict[str, Any]:
+        """Those of a Detector's fields that are given."""
+        return {name: value for name in DECODING if (value := getattr(self, name)) is not None}
 
     def memory(self) -> MemoryTiming:
         return MemoryTiming(

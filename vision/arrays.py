@@ -1,4 +1,4 @@
-"""A model's own tensors, from memory or from NumPy's and ZynqNet's files, checked and cut into frames."""
+"""A model's own tensors, from memory or from NumPy's, ZynqNet's or raw files, checked and cut into frames."""
 
 import math
 import tokenize
@@ -19,6 +19,8 @@ from amaranet.errors import AmaranetWarning, InputError
 from amaranet.files import check_file, reading
 from amaranet.firmware.segments import Blob
 from amaranet.vision.files import shape_text
+from amaranet.vision.layouts import as_nhwc, from_layout, layout_bytes
+from amaranet.vision.picture_axes import channels_last
 
 # zipfile raises RuntimeError for a password or an unknown compression.
 _CORRUPTION = (RuntimeError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
@@ -106,6 +108,27 @@ def zynqnet_input(path: Path, blob: Blob) -> ArraySource:
         return array_in_memory(str(path), values.reshape(1, columns, rows, channels).transpose(0, 2, 1, 3))
     _, channels, rows, columns = blob.shape
     return array_in_memory(str(path), values.reshape(1, columns, rows, channels).transpose(0, 3, 2, 1))
+
+
+def array_in_layout(path: Path, blob: Blob, layout: str) -> ArraySource:
+    """A raw file of whole frames, of the blob's own type."""
+    check_file(path)
+    shape = as_nhwc(np.empty(blob.shape, bool), channels_last(blob)).shape
+    size, each = path.stat().st_size, layout_bytes(layout, shape, blob.dtype)
+    if size % each:
+        raise InputError(
+            f"{path}: has {size} bytes, but a frame of the model's input {blob.name!r}, {shape_text(shape)} "
+            f"(N x H x W x C) {blob.dtype}, has {each} bytes in {layout}"
+        )
+
+    def pieces(count: int) -> Iterator[NDArray[Any]]:
+        with reading(path), path.open("rb") as file:
+            for _ in range(count):
+                values = np.empty(blob.shape, blob.dtype)
+                as_nhwc(values, channels_last(blob))[...] = from_layout(file.read(each), layout, shape, blob.dtype)
+                yield values
+
+    return ArraySource(str(path), (size // each, *blob.shape), np.dtype(blob.dtype), pieces)
 
 
 class ArrayFrames:

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from amaranet.errors import InputError
-from amaranet.vision.files import files_within, visible_entries
+from amaranet.vision.files import check_is_folder, files_within, visible_entries
 from amaranet.vision.images import IMAGE_SUFFIXES
+
+SAMPLE_IMAGES = 32
+"""How many of a folder's images rank the layers, and calibrate a float model that has no other data."""
 
 _CLASS_NUMBER = re.compile(r"(\d+)(?:[ _-].*)?")
 
@@ -20,8 +24,7 @@ def read_labelled_folder(
     torchvision and Keras count. `classes` is how many the model has, against which all this is checked.
     """
     folder = Path(folder)
-    if not folder.is_dir():
-        raise InputError(f"{folder}: {'is not a folder' if folder.exists() else 'no such folder'}")
+    check_is_folder(folder)
     classes = classes or len(labels) or None
     groups = {
         entry: images
@@ -43,6 +46,12 @@ def read_labelled_folder(
         if classes is not None and number >= classes:
             raise InputError(f"{image}: is named as class {number}, but the model's classes are 0 to {classes - 1}")
     return examples
+
+
+def spread(items: Sequence[Any], most: int | None) -> list[Any]:
+    """Evenly, because a folder lists its images class by class."""
+    count = min(most or len(items), len(items))
+    return [items[i * len(items) // count] for i in range(count)]
 
 
 def _number_in_name(image: Path) -> int:

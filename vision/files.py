@@ -1,8 +1,16 @@
 """Finding users' files in folders, and naming shapes in messages."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
+from amaranet.errors import InputError
 from amaranet.files import reading
+from amaranet.firmware.segments import Blob
+
+
+def check_is_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: {'is not a folder' if folder.exists() else 'no such folder'}")
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -23,3 +31,7 @@ def files_within(folder: Path, suffixes: frozenset[str]) -> list[Path]:
 def shape_text(shape: tuple[int, ...]) -> str:
     """A shape as `--input-shape` spells it."""
     return "x".join(map(str, shape)) or "scalar"
+
+
+def blobs_text(blobs: Iterable[Blob]) -> str:
+    return ", ".join(f"{blob.name!r} {shape_text(blob.shape).replace('-1', 'N')}" for blob in blobs)

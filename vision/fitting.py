@@ -1,30 +1,17 @@
 """A picture made into a model's input: fitted to its size, normalised, and put in its layout and type."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import Image
 
 from amaranet.errors import InputError
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
+from amaranet.vision.boxes import Placement
 from amaranet.vision.files import shape_text
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where the picture lies in the model's input: `input = picture * scale + offset`. Pairs are rows, then columns."""
-
-    picture_size: tuple[int, int]
-    scale: tuple[float, float]
-    offset: tuple[float, float]
-
-    def boxes_in_picture(self, boxes: ArrayLike) -> NDArray[np.float64]:
-        """Takes boxes (left, top, right, bottom) from the input's pixels to the picture's, clipped to its edges."""
-        size, scale, offset = (np.tile(pair[::-1], 2) for pair in (self.picture_size, self.scale, self.offset))
-        return np.clip((np.asarray(boxes, np.float64) - offset) / scale, 0, size)
+from amaranet.vision.picture_axes import picture_axes
 
 
 class ImageInput:
@@ -35,15 +22,12 @@ class ImageInput:
         self._preprocessing = preprocessing
         self._quantisation = quantisation
         self._dtype = np.dtype(blob.dtype)
-        *batch, first, middle, last = (1, 1, 1, *blob.shape)
-        self._channels_first = first in (1, 3) and middle > 1
-        self._channels, *size = (first, middle, last) if self._channels_first else (last, first, middle)
-        self._size = (size[0], size[1])
-        if set(batch) - {1} or self._channels not in (1, 3) or min(size) < 2 or self._dtype.kind not in "fiu":
+        if not (axes := picture_axes(blob)):
             raise InputError(
                 f"the model's input {blob.name!r} is {shape_text(blob.shape)} {blob.dtype}, "
                 "which is not a picture of 1 or 3 channels; give its tensor as .npy"
             )
+        self._size, self._channels, self._channels_first = axes
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             if len(values) > self._channels:
                 raise InputError(f"--{name} has {len(values)} values, but the input {blob.name!r} has one channel")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from amaranet.errors import InputError
 from amaranet.files import check_file
@@ -43,6 +43,13 @@ def check_image(path: Path) -> None:
     """Reads the header alone, so that a bad file in a folder is refused before the first frame runs."""
     with _opened(path):
         pass
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """The height and width of what `read_image` gives."""
+    with _opened(path) as stored:
+        is_on_its_side = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return stored.size if is_on_its_side else (stored.height, stored.width)
 
 
 def read_image(path: Path) -> Image.Image:

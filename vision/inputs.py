@@ -1,8 +1,8 @@
 """Whatever a user gives as input, as frames of the model's own blobs."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,42 +15,24 @@ from amaranet.files import check_file
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
 from amaranet.vision import arrays
+from amaranet.vision.camera import YUV_SUFFIXES
 from amaranet.vision.files import files_within
-from amaranet.vision.fitting import ImageInput, Placement
-from amaranet.vision.images import IMAGE_SUFFIXES, check_image, read_image
+from amaranet.vision.frames import Described, Frame, Frames, Reading
+from amaranet.vision.images import IMAGE_SUFFIXES
+from amaranet.vision.picture_axes import picture_axes
+from amaranet.vision.pictures import is_size_input, picture_frames, with_size_input
 
 OneSource = str | os.PathLike[str] | NDArray[Any] | Sequence[Path]
 """A file, a folder, an array, or a list of image files."""
 Source = OneSource | Mapping[str, OneSource]
 
 _ZIP_MAGIC = b"PK"
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    name: str
-    blobs: dict[str, NDArray[Any]]
-    image: Path | None = None
-    placement: Placement | None = None
-    """Where `image` lies in the input, for taking boxes back to it."""
-
-
-@dataclass(frozen=True)
-class Frames:
-    """Frames that are read one at a time, afresh on each pass."""
-
-    count: int
-    read: Callable[[], Iterator[Frame]]
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __iter__(self) -> Iterator[Frame]:
-        return self.read()
+_NUMPY_SUFFIXES = (".npy", ".npz")
+_RAW_SUFFIXES = frozenset({".bin", ".raw"})
 
 
 def read_frames(
-    source: Source,
+    source: Source | Described,
     blobs: Sequence[Blob],
     preprocessing: Preprocessing,
     quantisation: Mapping[str, tuple[float, int]] | None = None,
@@ -60,14 +42,26 @@ def read_frames(
     `quantisation` gives integer inputs' scales and zero points, by name, for normalised images.
     Arrays and image headers are checked here; an image's pixels are checked when its frame is read.
     """
+    source, reading = (source.source, source.reading) if isinstance(source, Described) else (source, Reading())
+    others = [blob for blob in blobs if not is_size_input(blob)]
+    if len(others) == len(blobs) - 1 == 1 and (axes := picture_axes(others[0])) and not _names_inputs(source):
+        frames = read_frames(Described(source, reading), others, preprocessing, quantisation)
+        size_input = next(filter(is_size_input, blobs))
+        return Frames(len(frames), lambda: (with_size_input(frame, size_input, axes.size) for frame in frames))
     parts = []
-    for blob, given in zip(blobs, _one_for_each(source, blobs), strict=True):
+    for blob, given in zip(blobs, _one_for_each(source, blobs, reading), strict=True):
+        is_array = isinstance(given, arrays.ArraySource) or given[0].suffix.lower() == ".npy"
+        if is_array and (reading.roi or reading.layout) and len(blobs) == 1:
+            flag = "--roi" if reading.roi else "--input-layout"
+            raise InputError(f"{_name_of(source)}: an array is the model's own tensor, so {flag} cannot apply")
         if isinstance(given, arrays.ArraySource):
             parts.append(_array_frames([given], blob))
         elif given[0].suffix.lower() == ".npy":
             parts.append(_array_frames([_npy_file(path) for path in given], blob))
+        elif reading.layout and given[0].suffix.lower() not in IMAGE_SUFFIXES:
+            parts.append(_array_frames([arrays.array_in_layout(path, blob, reading.layout) for path in given], blob))
         else:
-            parts.append(_image_frames(given, blob, preprocessing, (quantisation or {}).get(blob.name)))
+            parts.append(picture_frames(given, blob, preprocessing, (quantisation or {}).get(blob.name), reading))
     if len({len(part) for part in parts}) > 1:
         counts = ", ".join(f"{len(part)} for {blob.name!r}" for blob, part in zip(blobs, parts, strict=True))
         raise InputError(f"{_name_of(source)}: the inputs have different numbers of frames: {counts}")
@@ -78,14 +72,18 @@ def _name_of(source: Source) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "the input"
 
 
-def _one_for_each(source: Source, blobs: Sequence[Blob]) -> list[arrays.ArraySource | list[Path]]:
+def _names_inputs(source: Source) -> bool:
+    return isinstance(source, Mapping) or _name_of(source).lower().endswith(".npz")
+
+
+def _one_for_each(source: Source, blobs: Sequence[Blob], reading: Reading) -> list[arrays.ArraySource | list[Path]]:
     names = [blob.name for blob in blobs]
     if isinstance(source, Mapping):
         if set(source) != set(names):
             raise InputError(f"the inputs given are {list(source)}, but the model's are {names}")
-        return [_locate(source[blob.name], blob) for blob in blobs]
+        return [_locate(source[blob.name], blob, reading) for blob in blobs]
     if len(blobs) == 1:
-        return [_locate(source, blobs[0])]
+        return [_locate(source, blobs[0], reading)]
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if not path.is_dir() and check_file(path).startswith(_ZIP_MAGIC):
@@ -93,7 +91,7 @@ def _one_for_each(source: Source, blobs: Sequence[Blob]) -> list[arrays.ArraySou
     raise InputError(f"{_name_of(source)}: the model has several inputs, {names}; give a .npz file with these names")
 
 
-def _locate(source: OneSource, blob: Blob) -> arrays.ArraySource | list[Path]:
+def _locate(source: OneSource, blob: Blob, reading: Reading) -> arrays.ArraySource | list[Path]:
     """An array, or a list of files of one kind."""
     if isinstance(source, list | tuple) and source and all(isinstance(item, str | os.PathLike) for item in source):
         return [Path(item) for item in source]
@@ -103,11 +101,17 @@ def _locate(source: OneSource, blob: Blob) -> arrays.ArraySource | list[Path]:
         except ValueError as error:
             raise InputError(f"the value for {blob.name!r} is not an array: {error}") from None
     path = Path(source)
+    is_raw = bool(reading.camera or reading.layout)
     if path.is_dir():
-        files = files_within(path, IMAGE_SUFFIXES) or files_within(path, frozenset({".npy"}))
+        raw = files_within(path, _RAW_SUFFIXES | YUV_SUFFIXES) if is_raw else []
+        files = raw or files_within(path, IMAGE_SUFFIXES) or files_within(path, frozenset({".npy"}))
+        files = files or files_within(path, YUV_SUFFIXES)
         if not files:
             raise InputError(f"{path}: the folder has no images and no .npy files")
         return files
+    # A raw file may begin with any bytes.
+    if is_raw and path.suffix.lower() not in _NUMPY_SUFFIXES:
+        return [path]
     head = check_file(path)
     if head.startswith(MAGIC_PREFIX):
         return arrays.array_in_file(path)
@@ -145,27 +149,7 @@ def _array_frames(sources: Sequence[arrays.ArraySource], blob: Blob) -> Frames:
     return Frames(sum(map(len, checked)), read)
 
 
-def _image_frames(
-    paths: Sequence[Path], blob: Blob, preprocessing: Preprocessing, quantisation: tuple[float, int] | None
-) -> Frames:
-    for path in paths:
-        check_image(path)
-    try:
-        image_input = ImageInput(blob, preprocessing, quantisation)
-    except InputError as error:
-        raise InputError(f"{paths[0]}: {error}") from None
-    # Files in different sub-folders often share a name.
-    root = os.path.commonpath([path.absolute().parent for path in paths])
-
-    def read() -> Iterator[Frame]:
-        for path in paths:
-            values, placement = image_input.prepare(read_image(path))
-            yield Frame(path.absolute().relative_to(root).as_posix(), {blob.name: values}, path, placement)
-
-    return Frames(len(paths), read)
-
-
 def _joined(parts: tuple[Frame, ...]) -> Frame:
     main = next((part for part in parts if part.image), parts[0])
     blobs = {name: values for part in parts for name, values in part.blobs.items()}
-    return Frame(main.name, blobs, main.image, main.placement)
+    return replace(main, blobs=blobs)

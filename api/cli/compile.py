@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from amaranet.cli.flags import HARDWARE_FLAGS, MODEL_FLAGS, AdviceFlag, ModelArgument, with_flags
+from amaranet.cli.flags import CAMERA_FLAGS, HARDWARE_FLAGS, MODEL_FLAGS, AdviceFlag, ModelArgument, with_flags
 from amaranet.errors import InputError
 from amaranet.options import Options
 
 
-@with_flags(MODEL_FLAGS, HARDWARE_FLAGS)
+@with_flags(MODEL_FLAGS, CAMERA_FLAGS, HARDWARE_FLAGS)
 def command(
     model: ModelArgument,
     path: Annotated[

@@ -1,6 +1,6 @@
 """What the commands print. Names from a model stay text: nothing here is read as markup or as terminal codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,7 +11,9 @@ from rich.table import Table
 
 from amaranet.advice import advise
 from amaranet.reporting import Report
-from amaranet.running import OnProgress, Result
+from amaranet.results import Result
+from amaranet.running import OnProgress
+from amaranet.vision.boxes import Detection
 
 _TOP_CLASSES = 5
 _MOST_FRAMES = 20
@@ -66,7 +68,10 @@ def _shortened(name: str) -> str:
 def show_answers(result: Result) -> None:
     program, frames = result.program, len(result.frame_names)
     vectors = [blob for blob in program.outputs if sum(size != 1 for size in blob.shape) == 1 and min(blob.shape) > 0]
-    if len(vectors) == len(program.outputs) == 1:
+    if result.detections is not None:
+        for name, detections in zip(result.frame_names[:_MOST_FRAMES], result.detections, strict=False):
+            _show_boxes(name, detections)
+    elif len(vectors) == len(program.outputs) == 1:
         scores = result.outputs[vectors[0].name].reshape(frames, -1)
         # Some models put a background class first, which label files leave out.
         labels = ("background", *program.labels) if len(program.labels) == scores.shape[1] - 1 > 1 else program.labels
@@ -79,15 +84,24 @@ def show_answers(result: Result) -> None:
                 f"class {index:<4} {row[index]:<9.4g} {labels[index] if labels else ''}".rstrip() for index in best
             ]
             say("\n  ".join([f"{name}:", *classes]) if frames == 1 else f"{name}: {classes[0]}")
-        if frames > _MOST_FRAMES:
-            say(f"and {frames - _MOST_FRAMES} more frames; -o DIR saves them all.")
     else:
         for name, values in result.outputs.items():
             extremes = f", from {values.min():.4g} to {values.max():.4g}" if values.size else ""
             say(f"{name}: {values.dtype} {'x'.join(map(str, values.shape))}{extremes}")
+        frames = 1
+    if frames > _MOST_FRAMES:
+        say(f"and {frames - _MOST_FRAMES} more frames; -o DIR saves them all.")
     if program.note:
         say(program.note)
     say()
+
+
+def _show_boxes(name: str, detections: Sequence[Detection]) -> None:
+    count = f"{len(detections)} box{'es' * (len(detections) > 1)} (left, top, right, bottom)"
+    say(f"{name}: {count if detections else 'nothing found'}")
+    width = max((len(each.label) for each in detections), default=0)
+    for each in detections:
+        say(f"  {each.label:<{width}}  {each.score:.3f}  {' '.join(f'{edge:5.0f}' for edge in each.box)}")
 
 
 def show_report(report: Report, advice: float | None) -> None:

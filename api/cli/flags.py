@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from amaranet.errors import InputError
-from amaranet.options import Options
+from amaranet.options import Options, spelling
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, or a built-in: digits, zynqnet, resnet18, resnet50.")
@@ -26,13 +26,22 @@ def _numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, re.split(r"\s*,\s*|\s+", text.strip("[]() "))))
 
 
+def _whole_numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.split("\\s*[xX\u00d7,]\\s*|\\s+", text.strip("[]() "))))
+
+
+def _anchors(text: str) -> tuple[float, ...]:
+    """As a model's YAML file, or a paper, lists them."""
+    return tuple(map(float, re.findall(r"[^\s,;x\[\]()]+", text)))
+
+
 def _names(texts: list[str]) -> list[str]:
     return [name.strip() for text in texts for name in text.split(",")]
 
 
 def _shapes(texts: list[str]) -> Any:
     parts = (text.rpartition("=") for text in texts)
-    shapes = {name: tuple(map(int, re.split("[xX\u00d7,]", sizes.strip("[]() ")))) for name, _, sizes in parts}
+    shapes = {name: _whole_numbers(sizes) for name, _, sizes in parts}
     if "" in shapes and len(texts) > 1:
         raise ValueError
     return shapes.get("", shapes)
@@ -60,8 +69,28 @@ MODEL_FLAGS = {
     "bgr": _Flag(bool, None, "The model takes blue first."),
     "fit": _Flag(str, "HOW", "crop, letterbox or stretch an image to the input."),
     "pad_value": _Flag(float, "V", "The pixel value of a letterbox's bars."),
-    "task": _Flag(str, "TASK", "classify."),
+    "task": _Flag(str, "TASK", "classify, yolov5 or faster-rcnn."),
     "labels": _Flag(Path, "FILE", "Class names, one a line."),
+    "score_threshold": _Flag(float, "P", "A detector keeps the boxes that score more than this."),
+    "nms_threshold": _Flag(float, "IOU", "It drops a box that overlaps a better one of its class by more."),
+    "max_detections": _Flag(int, "N", "The most boxes in a frame."),
+    "anchors": _Flag(str, "W,H,W,H...", "YOLOv5's, in the input's pixels, from the finest head on.", _anchors),
+    "name": _Flag(str, "NAME", "The program's name; in a pack, the model to run."),
+    "description": _Flag(str, "TEXT", "Stored in the program."),
+}
+CAMERA_FLAGS = {
+    "yuv_size": _Flag(str, "HxW", "Raw files are NV12 or NV21 frames of this height and width.", _whole_numbers),
+    "yuv_stride": _Flag(int, "BYTES", "From one of their rows to the next; by default, the width."),
+    "yuv_format": _Flag(str, "FORMAT", "nv12 or nv21; by default the file's suffix, or else nv12."),
+    "yuv_full_range": _Flag(bool, None, "Their luma runs from 0 to 255, not from 16 to 235."),
+}
+FRAME_FLAGS = {
+    "roi": _Flag(str, "L,T,R,B", "Take only this part of each picture: left, top, right, bottom.", _whole_numbers),
+    "input_layout": _Flag(str, "LAYOUT", "The input is a raw tensor in this layout, such as NHCW_8W4C."),
+    "output_layout": _Flag(str, "LAYOUT", "Also write each output as a raw tensor in this layout."),
+    "publish": _Flag(
+        str, "ENDPOINT", "Send boxes and pictures over ZeroMQ: a port on loopback, or tcp://ADDRESS:PORT."
+    ),
 }
 HARDWARE_FLAGS = {
     "config": _Flag(str, "PRESET|FILE", "small, default, large, or a TOML file."),
@@ -100,7 +129,7 @@ def with_flags(*groups: dict[str, _Flag]) -> Callable[[Callable[..., None]], Cal
 
 
 def _parameter(name: str, flag: _Flag, default: Any) -> inspect.Parameter:
-    option = typer.Option(_spelling(name), metavar=flag.metavar, help=flag.help)
+    option = typer.Option(spelling(name), metavar=flag.metavar, help=flag.help)
     annotation = Annotated[flag.kind | None, option]  # type: ignore[name-defined]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
@@ -112,8 +141,4 @@ def _parse(name: str, flag: _Flag | None, value: Any) -> Any:
         return flag.parse(value)
     except ValueError:
         given = value if isinstance(value, str) else " ".join(value)
-        raise InputError(f"{_spelling(name)} takes {flag.metavar}, not {given!r}") from None
-
-
-def _spelling(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+        raise InputError(f"{spelling(name)} takes {flag.metavar}, not {given!r}") from None

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from amaranet.cli.flags import (
+    CAMERA_FLAGS,
+    FRAME_FLAGS,
     HARDWARE_FLAGS,
     MODEL_FLAGS,
     SIMULATION_FLAGS,
@@ -15,18 +17,19 @@ from amaranet.cli.flags import (
     ModelArgument,
     with_flags,
 )
-from amaranet.errors import HardwareError
+from amaranet.errors import HardwareError, InputError
 from amaranet.files import check_folder
 
 
-@with_flags(MODEL_FLAGS, HARDWARE_FLAGS, SIMULATION_FLAGS)
+@with_flags(MODEL_FLAGS, CAMERA_FLAGS, FRAME_FLAGS, HARDWARE_FLAGS, SIMULATION_FLAGS)
 def command(
     model: ModelArgument = "digits",
     source: Annotated[
-        Path | None, typer.Option("-i", "--input", metavar="INPUT", help="An image, a folder, a .npy or a .npz.")
+        Path | None, typer.Option("-i", "--input", metavar="INPUT", help="An image, a raw frame, a folder or an array.")
     ] = None,
     folder: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write outputs.npz and report.json here.")
+        Path | None,
+        typer.Option("-o", "--output", metavar="DIR", help="Write outputs.npz, report.json and boxes here."),
     ] = None,
     backend: BackendFlag = "cocotb",
     device: DeviceFlag = None,
@@ -39,8 +42,12 @@ def command(
 
     if folder:
         check_folder(folder)
+    elif options["output_layout"]:
+        raise InputError("--output-layout needs -o DIR, where it writes the files")
     with display.progress_bar(f"Compiling {model}") as progress:
-        result = run(model, source, backend=backend, device=device, progress=progress, **options)
+        result = run(
+            model, source, backend=backend, device=device, progress=progress, keep_outputs=bool(folder), **options
+        )
     if folder:
         result.save(folder)
     display.show_answers(result)

@@ -1,0 +1,76 @@
+"""`amaranet.evaluate` for a detector: COCO's mAP, as the model came and in int8."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from amaranet.compiler import frontend
+from amaranet.compiler.quantise.observe import Probe
+from amaranet.compiling import compile_opened, with_task_defaults
+from amaranet.errors import InputError
+from amaranet.firmware.program import Program
+from amaranet.inputs import described, program_frames
+from amaranet.models import frontend_arguments, naming, open_model
+from amaranet.options import RUNNING, Options
+from amaranet.reporting import Report
+from amaranet.running import OnProgress, run
+from amaranet.vision.annotations import find_annotations, read_annotations
+from amaranet.vision.datasets import SAMPLE_IMAGES, spread
+from amaranet.vision.detection import FOR_SCORING, Decoder
+from amaranet.vision.precision import Precision, mean_average_precision, require_scorer
+
+
+@dataclass(frozen=True, eq=False)
+class DetectorEvaluation:
+    images: int
+    is_float: bool
+    original: Precision | None
+    """The model as it came, on ONNX Runtime. A compiled program has none."""
+    int8: Precision
+    report: Report
+
+
+def evaluate_detector(
+    model: object,
+    folder: Path,
+    annotations: Path | None,
+    options: Options,
+    backend: str,
+    limit: int | None,
+    progress: OnProgress | None,
+) -> DetectorEvaluation:
+    require_scorer()
+    images, annotations = find_annotations(folder, annotations)
+    network = None
+    if isinstance(model, Program):
+        program = model
+    else:
+        opened = with_task_defaults(open_model(model, options), options)
+        cut = frontend_arguments(opened, options)
+        with naming(opened):
+            network = frontend.normalise(opened.onnx, cut["input_shapes"], cut["outputs"])
+        program = compile_opened(opened, options, spread(images, SAMPLE_IMAGES))
+    program = _for_scoring(program, options)
+    decode = Decoder(program)
+    examples = spread(read_annotations(folder, images, annotations, decode.labels, decode.classes), limit)
+    if not any(example.objects for example in examples):
+        raise InputError(f"--limit {limit} leaves no image with a box")
+    images = [example.image for example in examples]
+
+    later: dict[str, Any] = {name: getattr(options, name) for name in RUNNING}
+    result = run(program, images, backend=backend, progress=progress, keep_outputs=False, **later)
+    original = None
+    if network:
+        probe = Probe(network, network.outputs)
+        frames = program_frames(program, described(images, options))
+        original = mean_average_precision(examples, [decode(probe.run(f.blobs), f.placement) for f in frames])
+    int8 = mean_average_precision(examples, result.detections or ())
+    return DetectorEvaluation(len(images), bool(network and not network.has_scales), original, int8, result.report)
+
+
+def _for_scoring(program: Program, options: Options) -> Program:
+    """The thresholds that a program stores are for viewing, so only those given now count."""
+    given = options.decoding()
+    return replace(
+        program, detector=replace(FOR_SCORING[program.task], **{"anchors": program.detector.anchors} | given)
+    )

@@ -1,0 +1,45 @@
+"""What `--task` and the detectors' options make of a model and of its program."""
+
+from dataclasses import replace
+from typing import Any
+
+from amaranet.errors import InputError
+from amaranet.firmware.preprocessing import Preprocessing
+from amaranet.firmware.program import Program
+from amaranet.inputs import adjust_preprocessing
+from amaranet.options import DETECTORS, Options, spelling
+from amaranet.vision.coco_names import COCO_NAMES
+from amaranet.vision.detection import Decoder
+
+_DEFAULTS: dict[str | None, dict[str, Any]] = {
+    "classify": {"fit": "crop"},
+    "yolov5": {"fit": "letterbox", "pad_value": 114},
+    "faster-rcnn": {"fit": "letterbox"},
+}
+
+
+def task_preprocessing(preprocessing: Preprocessing, options: Options, takes_floats: bool) -> Preprocessing:
+    """The task's defaults, under the options."""
+    defaults = _DEFAULTS.get(options.task, {})
+    if options.task == "yolov5" and takes_floats and options.mean is None and not preprocessing.normalises:
+        defaults = defaults | {"std": (255,)}
+    return adjust_preprocessing(replace(preprocessing, **defaults), options)
+
+
+def check_decoding(task: str | None, options: Options) -> None:
+    for name in options.decoding():
+        tasks = ("yolov5",) if name == "anchors" else DETECTORS
+        if task not in tasks:
+            raise InputError(f"{spelling(name)} goes with --task {' or '.join(tasks)}")
+
+
+def with_task(program: Program, options: Options, own_names: tuple[str, ...] = ()) -> Program:
+    """Refuses a task that the outputs do not suit. A detector without labels takes its `own_names`, or COCO's."""
+    task = options.task or program.task
+    check_decoding(task, options)
+    if task not in DETECTORS:
+        return replace(program, task=task)
+    program = replace(program, task=task, detector=replace(program.detector, **options.decoding()))
+    classes = Decoder(program).classes
+    names = next((names for names in (own_names, COCO_NAMES) if len(names) == classes), ())
+    return replace(program, labels=program.labels or names)

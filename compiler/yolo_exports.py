@@ -1,0 +1,56 @@
+"""What a YOLOv5 export says of itself: its classes' names, and the anchors in its decoder."""
+
+import ast
+from math import prod
+
+import numpy as np
+import onnx
+
+from amaranet.compiler import frontend
+from amaranet.compiler.network import Network, Node
+from amaranet.compiler.rewrite.inputs import InputShapes
+from amaranet.errors import InputError
+
+
+def class_names(model: onnx.ModelProto) -> tuple[str, ...]:
+    """The metadata's `names` is a Python list or table. Empty if there is no such thing."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == "names"), "[]")
+    try:
+        names = ast.literal_eval(text)
+        return tuple(str(names[number]) for number in range(len(names)))
+    except (ValueError, SyntaxError, TypeError, KeyError, MemoryError, RecursionError):
+        return ()
+
+
+def graph_anchors(model: onnx.ModelProto, input_shapes: InputShapes = None) -> dict[tuple[int, ...], np.ndarray]:
+    """By a head's rows and columns, the constants that multiply its squared sigmoids, as anchors."""
+    if not any(node.op_type == "Pow" or len(set(node.input)) < len(node.input) for node in model.graph.node):
+        return {}
+    try:
+        network = frontend.normalise(model, input_shapes)
+    except InputError:
+        # It may have been cut to be rid of the very node at fault.
+        return {}
+    found = {}
+    for square in network.nodes:
+        product = network.sole_reader(square.output)
+        if _squares(network, square) and product and (constant := _factor(network, product)) is not None:
+            shape = network.shape(product.output)
+            if len(shape) == 5 and shape[-1] == 2:
+                before = _factor(network, network.producers.get(square.inputs[0]))
+                # Some exports fold the doubling of the sigmoid into the anchors.
+                gain = 1 if before is None else float(before.flat[0])
+                found[shape[2:4]] = np.broadcast_to(constant, shape)[0, :, 0, 0] * (gain / 2) ** 2
+    return dict(sorted(found.items(), key=lambda item: -prod(item[0])))
+
+
+def _squares(network: Network, node: Node) -> bool:
+    if node.op == "Pow":
+        return bool(np.all(network.constants.get(node.inputs[1]) == 2))
+    return node.op == "Mul" and node.inputs[0] == node.inputs[1]
+
+
+def _factor(network: Network, node: Node | None) -> np.ndarray | None:
+    if node is None or node.op != "Mul":
+        return None
+    return next((network.constants[name] for name in node.inputs if name in network.constants), None)

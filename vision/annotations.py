@@ -1,0 +1,151 @@
+"""Folders of images whose boxes are known, from YOLO's label files or COCO's JSON, for measuring a detector."""
+
+import json
+import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from amaranet.errors import AmaranetWarning, InputError
+from amaranet.files import check_file, read_text, reading
+from amaranet.vision.files import check_is_folder, files_within
+from amaranet.vision.images import IMAGE_SUFFIXES, upright_size
+
+MOST_JSON_BYTES = 2**30
+MOST_LABEL_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Truth:
+    number: int
+    box: tuple[float, ...]
+    """Left, top, width and height, in pixels."""
+    is_crowd: bool = False
+
+
+@dataclass(frozen=True)
+class Example:
+    image: Path
+    objects: list[Truth] = field(default_factory=list)
+
+
+def find_annotations(folder: Path, given: Path | None) -> tuple[list[Path], Path]:
+    """The folder's images, and their COCO JSON file or folder of YOLO labels: `given`, or one in a usual place."""
+    check_is_folder(folder)
+    if not (images := files_within(folder, IMAGE_SUFFIXES)):
+        raise InputError(f"{folder}: the folder has no images")
+    for place in [given] if given else _usual_places(folder.resolve()):
+        if not place.is_dir():
+            check_file(place)
+            return images, place
+        if any(_label_file(place / image.relative_to(folder)) for image in images):
+            return images, place
+    raise InputError(
+        f"{given or folder}: has no .txt file that is named after an image; "
+        "give --annotations a folder of YOLO labels or a COCO JSON file"
+    )
+
+
+def read_annotations(
+    folder: Path, images: Sequence[Path], place: Path, labels: Sequence[str], classes: int
+) -> list[Example]:
+    if place.is_dir():
+        files = {image: _label_file(place / image.relative_to(folder)) for image in images}
+        # An image of nothing but background needs no file.
+        examples = [Example(image, _from_yolo(file, image, classes) if file else []) for image, file in files.items()]
+    else:
+        examples = _from_coco(place, images, labels, classes)
+    if all(truth.is_crowd for example in examples for truth in example.objects):
+        raise InputError(f"{place}: has no boxes for the images in {folder}")
+    return examples
+
+
+def _usual_places(folder: Path) -> list[Path]:
+    """Beside the images; in `labels`, in the place of `images` or next to the folder; or the folder's one JSON file."""
+    parts = folder.parts
+    twins = [Path(*parts[:i], "labels", *parts[i + 1 :]) for i, part in enumerate(parts) if part == "images"]
+    folders = [folder, *twins[::-1], folder / "labels", folder.parent / "labels"]
+    files = list(folder.glob("[!.]*.json"))
+    return [place for place in folders if place.is_dir()] + (files if len(files) == 1 else [])
+
+
+def _label_file(stem: Path) -> Path | None:
+    return next((file for suffix in (".txt", ".TXT") if (file := stem.with_suffix(suffix)).is_file()), None)
+
+
+def _from_yolo(path: Path, image: Path, classes: int) -> list[Truth]:
+    """A line is a class and then a box's centre and size, or a polygon's corners, as shares of the image."""
+    with reading(path):
+        text = read_text(path, most_bytes=MOST_LABEL_BYTES) if path.stat().st_size else ""
+    height, width = upright_size(image)
+    objects = []
+    for index, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            number, *shares = map(float, line.split())
+        except ValueError:
+            shares = []
+        if len(shares) < 4 or len(shares) % 2:
+            raise InputError(f"{path}: line {index} is not a class number, then x, y, width and height, between spaces")
+        if not number.is_integer() or not 0 <= number < classes:
+            raise InputError(f"{path}: line {index} has class {number:g}, but the model's are 0 to {classes - 1}")
+        # Tools let a box overhang the edge a little.
+        if not all(-0.5 <= share <= 1.5 for share in shares) or (len(shares) == 4 and min(shares[2:]) < 0):
+            raise InputError(f"{path}: line {index} must give its box as shares of the image, from 0 to 1")
+        xs, ys = shares[::2], shares[1::2]
+        if len(shares) == 4:
+            xs, ys = ([centre - size / 2, centre + size / 2] for centre, size in (xs, ys))
+        box = min(xs) * width, min(ys) * height, (max(xs) - min(xs)) * width, (max(ys) - min(ys)) * height
+        objects.append(Truth(int(number), box))
+    return objects
+
+
+def _from_coco(path: Path, images: Sequence[Path], labels: Sequence[str], classes: int) -> list[Example]:
+    try:
+        content = json.loads(read_text(path, most_bytes=MOST_JSON_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not valid JSON: {error}") from None
+    by_name = {image.name: image for image in images}
+    if len(by_name) < len(images):
+        name = Counter(image.name for image in images).most_common(1)[0][0]
+        raise InputError(f"{path}: cannot tell apart the folder's several images named {name}")
+    try:
+        names = {entry["id"]: PureWindowsPath(entry["file_name"]).name for entry in content["images"]}
+        examples = {key: Example(by_name[name]) for key, name in names.items() if name in by_name}
+        numbers = _class_numbers(content, labels, classes, path)
+        for entry in content["annotations"]:
+            box = tuple(map(float, entry["bbox"]))
+            if len(box) != 4 or not all(map(math.isfinite, box)):
+                raise ValueError(f"a bbox is {entry['bbox']}")
+            if entry["image_id"] in examples:
+                truth = Truth(numbers[entry["category_id"]], box, bool(entry.get("iscrowd")))
+                examples[entry["image_id"]].objects.append(truth)
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{path}: is not COCO's images, annotations and categories: {cause}") from None
+    if 0 < len(examples) < len(images):
+        message = f"{path}: does not list {len(images) - len(examples)} of the images, so they are not scored"
+        warnings.warn(message, AmaranetWarning, stacklevel=1)
+    return sorted(examples.values(), key=lambda example: example.image)
+
+
+def _class_numbers(content: Any, labels: Sequence[str], classes: int, path: Path) -> dict[Any, int]:
+    """By category: the label of the same name or, if there is a category for each class, its place in order."""
+    names = {entry["id"]: str(entry.get("name", "")) for entry in content["categories"]}
+    known = {label.casefold(): number for number, label in enumerate(labels)}
+    used = {entry["category_id"] for entry in content["annotations"]}
+    if missing := used - names.keys():
+        raise ValueError(f"category {missing.pop()} is used but not listed")
+    unknown = sorted(names[key] for key in used if names[key].casefold() not in known)
+    if not unknown:
+        return {key: known[names[key].casefold()] for key in used}
+    if len(names) == classes:
+        return {key: number for number, key in enumerate(sorted(names))}
+    raise InputError(
+        f"{path}: has {len(names)} categories for the model's {classes} classes, and {unknown[0]!r} is not one of "
+        "the labels; give the classes' names with --labels"
+    )

@@ -1,0 +1,67 @@
+"""Boxes as left, top, right, bottom: where they lie in a picture, and which of them to keep. NumPy alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+MOST_CANDIDATES = 30_000
+"""Of the best-scoring boxes, how many enter non-maximum suppression."""
+
+
+@dataclass(frozen=True)
+class Detection:
+    number: int
+    """The class, from 0, with no place for a background."""
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+
+
+class Candidates(NamedTuple):
+    boxes: NDArray[np.floating]
+    scores: NDArray[np.floating]
+    classes: NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the picture lies in the model's input: `input = picture * scale + offset`. Pairs are rows, then columns."""
+
+    picture_size: tuple[int, int]
+    scale: tuple[float, float]
+    offset: tuple[float, float]
+    origin: tuple[int, int] = (0, 0)
+    """Where the picture starts in the frame, if it is a region of interest."""
+
+    def boxes_in_picture(self, boxes: ArrayLike) -> NDArray[np.float64]:
+        """Takes boxes from the input's pixels to the frame's, clipped to the picture's edges."""
+        pairs = (self.picture_size, self.scale, self.offset, self.origin)
+        size, scale, offset, origin = (np.tile(pair[::-1], 2) for pair in pairs)
+        return np.clip((np.asarray(boxes, np.float64) - offset) / scale, 0, size) + origin
+
+
+def corners(centres: NDArray[np.floating], sizes: NDArray[np.floating]) -> NDArray[np.floating]:
+    return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+
+
+def areas(boxes: NDArray[np.floating]) -> NDArray[np.floating]:
+    return np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(axis=-1)
+
+
+def suppress(candidates: Candidates, threshold: float, most: int) -> list[int]:
+    """The boxes that no better one of their class overlaps by more than `threshold`, by index, the best first."""
+    order = np.argsort(-candidates.scores, kind="stable")[:MOST_CANDIDATES]
+    boxes, classes = candidates.boxes[order], candidates.classes[order]
+    sizes, alive = areas(boxes), np.ones(len(order), bool)
+    kept: list[int] = []
+    while len(kept) < most and alive.any():
+        best = int(alive.argmax())
+        kept.append(int(order[best]))
+        alive[best] = False
+        rivals = np.flatnonzero(alive & (classes == classes[best]))
+        inner = np.maximum(boxes[rivals, :2], boxes[best, :2]), np.minimum(boxes[rivals, 2:], boxes[best, 2:])
+        shared = areas(np.concatenate(inner, axis=1))
+        alive[rivals[shared > threshold * (sizes[rivals] + sizes[best] - shared)]] = False
+    return kept

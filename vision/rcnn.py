@@ -1,0 +1,69 @@
+"""Faster R-CNN's regions, scores and offsets as candidate boxes in the input's pixels. NumPy alone."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+
+import numpy as np
+
+from amaranet.errors import InputError
+from amaranet.firmware.segments import Blob
+from amaranet.vision.boxes import Candidates, corners
+from amaranet.vision.files import blobs_text
+from amaranet.vision.output_values import Values
+
+DELTA_DIVISORS = (10, 10, 5, 5)
+_MOST_GROWTH = math.log(1000 / 16)
+_USUAL_NAMES = ("roi|proposal", "cls|class|score|prob|logit", "delta|bbox|reg|offset")
+
+
+class Rcnn:
+    """Where the background has offsets of its own it is the first class, and otherwise the last."""
+
+    def __init__(self, outputs: Sequence[Blob]) -> None:
+        fitting = [each for each in permutations(outputs) if _fit(*each)] if len(outputs) == 3 else []
+        if not fitting:
+            raise InputError(
+                "--task faster-rcnn needs three outputs: regions of Rx4 or Rx5, scores of RxC, and four offsets for "
+                f"each class; but the outputs are {blobs_text(outputs)}; choose them with --outputs"
+            )
+        self._blobs = regions, scores, deltas = max(fitting, key=_names_that_fit)
+        self.classes = _width(scores) - 1
+        self._background_first = _width(deltas) == 4 * _width(scores)
+        # Caffe's form counts both end pixels of a box, and has the divisors in its weights.
+        self._is_caffe = self._background_first and (_width(regions) == 5 or deltas.name == "bbox_pred")
+
+    def candidates(self, outputs: Mapping[str, Values], threshold: float) -> Candidates:
+        regions, scores, deltas = (
+            outputs[blob.name].real(outputs[blob.name].raw).reshape(-1, _width(blob)) for blob in self._blobs
+        )
+        # Probabilities that were rounded add up only roughly.
+        if (scores < 0).any() or (abs(scores.sum(axis=1) - 1) > 0.25).any():
+            powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+            scores = powers / powers.sum(axis=1, keepdims=True)
+        first = int(self._background_first)
+        scores = scores[:, first : first + self.classes]
+        region, classes = np.nonzero(scores > threshold)
+        # Four offsets alone serve every class.
+        offsets = deltas.reshape(-1, deltas.shape[1] // 4, 4)[region, (classes + first) % (deltas.shape[1] // 4)]
+        offsets = offsets if self._is_caffe else offsets / DELTA_DIVISORS
+        starts, ends = regions[region, -4:-2], regions[region, -2:]
+        sizes = ends - starts + self._is_caffe
+        centres = starts + sizes * (0.5 + offsets[:, :2])
+        boxes = corners(centres, sizes * np.exp(np.minimum(offsets[:, 2:], _MOST_GROWTH)))
+        return Candidates(boxes, scores[region, classes], classes)
+
+
+def _width(blob: Blob) -> int:
+    return math.prod(blob.shape[1:])
+
+
+def _fit(regions: Blob, scores: Blob, deltas: Blob) -> bool:
+    count = _width(scores)
+    return _width(regions) in (4, 5) and count > 1 and _width(deltas) in (4, 4 * count - 4, 4 * count)
+
+
+def _names_that_fit(blobs: Sequence[Blob]) -> int:
+    """With few classes, the shapes leave a choice. Failing names, the outputs' own order settles it."""
+    return sum(bool(re.search(usual, blob.name, re.I)) for usual, blob in zip(_USUAL_NAMES, blobs, strict=True))

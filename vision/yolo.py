@@ -1,0 +1,125 @@
+"""YOLOv5's outputs as candidate boxes in the input's pixels. NumPy alone."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amaranet.errors import InputError
+from amaranet.firmware.segments import Blob
+from amaranet.vision.boxes import Candidates, corners
+from amaranet.vision.files import blobs_text
+from amaranet.vision.output_values import Values
+
+DEFAULT_ANCHORS = {8: (10, 13, 16, 30, 33, 23), 16: (30, 61, 62, 45, 59, 119), 32: (116, 90, 156, 198, 373, 326)}
+"""By stride."""
+OBJECTNESS, FIRST_CLASS = 4, 5
+
+
+@dataclass(frozen=True)
+class _Head:
+    name: str
+    shape: tuple[int, ...]
+    grid: tuple[int, int]
+    stride: int
+    channels_last: bool
+
+    def cells(self, raw: np.ndarray, anchors: int) -> np.ndarray:
+        """A view as anchor x row x column x value."""
+        if len(self.shape) == 5:
+            return raw.reshape(self.shape[1:])
+        if self.channels_last:
+            return raw.reshape(*self.grid, anchors, -1).transpose(2, 0, 1, 3)
+        return raw.reshape(anchors, -1, *self.grid).transpose(0, 2, 3, 1)
+
+
+class Yolo:
+    """Takes heads cut at their convolutions, heads of anchor x row x column x value, or rows that are decoded."""
+
+    def __init__(self, outputs: Sequence[Blob], size: tuple[int, int], anchors: Sequence[float] | None) -> None:
+        self._size = size
+        # Older exports give the heads beside the decoded rows.
+        rows = [blob for blob in outputs if len(blob.shape) == 3]
+        self._rows = rows[0].name if len(rows) == 1 and _holds_rows(rows[0].shape, size) else None
+        if self._rows:
+            self.classes = rows[0].shape[2] - FIRST_CLASS
+            return
+        heads = [head for blob in outputs if (head := _head(blob, size))]
+        if len(heads) < len(outputs) or len({head.stride for head in heads}) < len(heads):
+            raise InputError(
+                "--task yolov5 needs a head for each stride, of 1x(A*V)xHxW or 1xAxHxWxV, or one output of 1xNxV, "
+                f"where V is 5 and the classes; but the outputs are {blobs_text(outputs)}; choose them with --outputs"
+            )
+        self._heads = sorted(heads, key=lambda head: head.stride)
+        self._anchors = _anchors_by_head(self._heads, anchors)
+        count = self._anchors.shape[1]
+        widths = {math.prod(head.shape) / math.prod(head.grid) / count for head in heads}
+        width = widths.pop()
+        if widths or width % 1 or width <= FIRST_CLASS or any(h.shape[1] != count for h in heads if len(h.shape) == 5):
+            raise InputError(
+                f"the heads, {blobs_text(outputs)}, do not hold a box, an objectness and the same classes for each of "
+                f"{count} anchors; give the model's own with --anchors"
+            )
+        self.classes = int(width) - FIRST_CLASS
+
+    def candidates(self, outputs: Mapping[str, Values], threshold: float) -> Candidates:
+        if self._rows:
+            return self._from_rows(outputs[self._rows], threshold)
+        parts = (_from_head(h, a, outputs[h.name], threshold) for h, a in zip(self._heads, self._anchors, strict=True))
+        return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _from_rows(self, values: Values, threshold: float) -> Candidates:
+        rows = values.raw.reshape(values.raw.shape[-2:])
+        passed = values.real(rows[values.exceed(rows[:, OBJECTNESS], threshold)])
+        # TFLite exports give shares of the input. Centres cover the whole grid, whatever is in the picture.
+        unit = np.array(self._size[::-1]) if values.real(rows[:, :2].max()) < 2 else 1
+        return _by_class(corners(passed[:, :2] * unit, passed[:, 2:4] * unit), passed, threshold)
+
+
+def _holds_rows(shape: tuple[int, ...], size: tuple[int, int]) -> bool:
+    """Later YOLOs, which have no objectness, give a column for each cell instead."""
+    cells = sum(math.ceil(size[0] / stride) * math.ceil(size[1] / stride) for stride in DEFAULT_ANCHORS)
+    return shape[0] == 1 and shape[2] > FIRST_CLASS and (shape[2] != cells or shape[1] % cells == 0)
+
+
+def _head(blob: Blob, size: tuple[int, int]) -> _Head | None:
+    if len(blob.shape) in (4, 5) and blob.shape[0] == 1 and min(blob.shape) > 0:
+        for axis in (2, 1) if len(blob.shape) == 4 else (2,):
+            rows, columns = blob.shape[axis : axis + 2]
+            stride = 2 ** max(round(math.log2(max(size) / max(rows, columns))), 0)
+            if all(abs(pixels / stride - cells) < 1 for pixels, cells in zip(size, (rows, columns), strict=True)):
+                return _Head(blob.name, blob.shape, (rows, columns), stride, channels_last=axis == 1)
+    return None
+
+
+def _anchors_by_head(heads: Sequence[_Head], anchors: Sequence[float] | None) -> NDArray[np.float32]:
+    strides = [head.stride for head in heads]
+    if anchors is None:
+        if not set(strides) <= DEFAULT_ANCHORS.keys():
+            raise InputError(f"the heads have strides of {strides}, for which there is no default; give --anchors")
+        anchors = [size for stride in strides for size in DEFAULT_ANCHORS[stride]]
+    if len(anchors) % (2 * len(heads)):
+        raise InputError(f"--anchors has {len(anchors) // 2} anchors, which {len(heads)} heads cannot share equally")
+    return np.array(anchors, np.float32).reshape(len(heads), -1, 2)
+
+
+def _from_head(head: _Head, anchors: NDArray[np.float32], values: Values, threshold: float) -> Candidates:
+    cells = head.cells(values.raw, len(anchors))
+    # Logits are never all from 0 to 1. A probability that was rounded may be a little over.
+    has_sigmoid = values.real(values.raw.min()) >= 0 and values.real(values.raw.max()) <= 1.02
+    with np.errstate(divide="ignore", over="ignore"):
+        limit = threshold if has_sigmoid else float(np.log(threshold) - np.log1p(-threshold))
+        anchor, row, column = np.nonzero(values.exceed(cells[..., OBJECTNESS], limit))
+        passed = values.real(cells[anchor, row, column])
+        passed = passed if has_sigmoid else 1 / (1 + np.exp(-passed))
+    centres = (2 * passed[:, :2] - 0.5 + np.stack([column, row], axis=1)) * head.stride
+    return _by_class(corners(centres, (2 * passed[:, 2:4]) ** 2 * anchors[anchor]), passed, threshold)
+
+
+def _by_class(boxes: NDArray[np.floating], cells: NDArray[np.float32], threshold: float) -> Candidates:
+    """A box is a candidate for each class that passes, since the classes' sigmoids are independent."""
+    scores = cells[:, OBJECTNESS, None] * cells[:, FIRST_CLASS:]
+    cell, classes = np.nonzero(scores > threshold)
+    return Candidates(boxes[cell], scores[cell, classes], classes)
