@@ -1,13 +1,19 @@
 """Opens a board by its description."""
 
 from contextlib import AbstractContextManager, closing
+from dataclasses import replace
+from typing import Protocol
 
 from amaranet.errors import InputError
 from amaranet.firmware.driver import Device, read_config
 from amaranet.hw.config import Config
 
 
-def open_device(description: str) -> AbstractContextManager[Device]:
+class Board(Device, Protocol):
+    clock_mhz: float
+
+
+def open_device(description: str) -> AbstractContextManager[Board]:
     """`serial:PORT` is a board behind the UART bridge, and `pynq:FILE.bit` is this Zynq's own logic."""
     kind, _, place = description.partition(":")
     if kind == "serial" and place:
@@ -23,4 +29,4 @@ def open_device(description: str) -> AbstractContextManager[Device]:
 
 def device_config(description: str) -> Config:
     with open_device(description) as device:
-        return read_config(device)
+        return replace(read_config(device), clock_mhz=device.clock_mhz)

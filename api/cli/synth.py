@@ -15,8 +15,8 @@ def command(
     route: Annotated[bool, typer.Option(help="On ECP5, also place and route, for the clock.")] = True,
 ) -> None:
     """Synthesise the accelerator with Yosys, and report its resources."""
+    from amaranet.cli.resources import show_resources
     from amaranet.hw.config_file import load_config
     from amaranet.hw.synthesis import synthesise
 
-    for name, value in synthesise(load_config(config), target, folder, route=route).items():
-        print(f"{name}: {' -> '.join(value) if isinstance(value, list) else value}")
+    show_resources(synthesise(load_config(config), target, folder, route=route))

@@ -15,6 +15,19 @@ from amaranet.hw.rtl.register_file import RegisterFile
 from amaranet.hw.rtl.supervisor import Supervisor
 
 
+def accelerator_ports(config: Config) -> wiring.Signature:
+    return wiring.Signature(
+        {
+            "aclk": In(1),
+            "aresetn": In(1),
+            **{name: Out(axi.axi4(config.bus_bytes)) for name in config.master_ports},
+            "s_axi": In(axi.axi4_lite(address_bits(config.cores))),
+            "irq": Out(1),
+            "probe": Out(config.cores * Probe.size),
+        }
+    )
+
+
 class Accelerator(wiring.Component):
     """An AXI4 master for each core, an AXI4-Lite slave for registers, and a level interrupt, all on one clock.
 
@@ -23,16 +36,7 @@ class Accelerator(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        super().__init__(
-            {
-                "aclk": In(1),
-                "aresetn": In(1),
-                **{name: Out(axi.axi4(config.bus_bytes)) for name in config.master_ports},
-                "s_axi": In(axi.axi4_lite(address_bits(config.cores))),
-                "irq": Out(1),
-                "probe": Out(config.cores * Probe.size),
-            }
-        )
+        super().__init__(accelerator_ports(config))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -1,0 +1,31 @@
+"""`amaranet build`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from amaranet.files import check_folder
+
+
+def command(
+    board: Annotated[str, typer.Option(metavar="NAME", help="ulx3s, pynq-z2 or kv260.")],
+    folder: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="By default, build/ and the board's name.")
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="PRESET|FILE", help="By default, the largest preset that fits.")
+    ] = None,
+) -> None:
+    """Build a bitstream for a board, or the Vivado script that does."""
+    from amaranet.cli.resources import show_resources
+    from amaranet.hw.boards.catalogue import find_board
+    from amaranet.hw.config_file import load_config
+    from amaranet.hw.synthesis import write_report
+
+    target, folder = find_board(board), folder or Path("build", board.lower())
+    hardware = load_config(config or target.preset)
+    check_folder(folder)
+    report = {"board": board.lower(), "config": hardware.name} | target.build(hardware, folder)
+    write_report(folder, report)
+    show_resources(report)

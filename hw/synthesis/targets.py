@@ -1,0 +1,54 @@
+"""The FPGA families, and what their cells cost."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+Costs = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Target:
+    command: str
+    """Each block is synthesised on its own, so that every cell belongs to one."""
+    costs: Costs
+    """For each resource, how much of it each kind of cell takes."""
+    logic: Mapping[str, str]
+    """For each kind of cell that is logic, the inputs that reach its outputs in the same cycle."""
+
+    def resources(self, cells: Mapping[str, int]) -> dict[str, float]:
+        return {
+            name: sum(n * size for kind, size in sizes.items() for cell, n in cells.items() if re.fullmatch(kind, cell))
+            for name, sizes in self.costs.items()
+        }
+
+    def inputs_through(self, cell: str) -> str:
+        return next((ports for kind, ports in self.logic.items() if re.fullmatch(kind, cell)), "")
+
+
+_XILINX_COSTS: dict[str, Mapping[str, float]] = {
+    "lut": {
+        r"LUT\d|INV|SRL16E|SRLC32E|RAM(32|64)X1S": 1,
+        r"RAM(32|64)X1D|RAM128X1S": 2,
+        r"RAM(32|64)M|RAM128X1D|RAM256X1S": 4,
+        r"RAM32M16|RAM64M8|RAM32X16DR8|RAM64X8SW|RAM256X1D|RAM512X1S": 8,
+    },
+    "ff": {r"FD[RSCP]E": 1},
+    "dsp": {r"DSP48E\d": 1},
+    "bram": {r"RAMB36E\d": 1, r"RAMB18E\d": 0.5},
+}
+_XILINX_LOGIC = {r"LUT\d|INV|MUXF\d|CARRY\d": ".*", r"RAM\d.*|SRL.*": r"A.*|DPRA.*"}
+_ECP5_COSTS: Costs = {
+    "lut": {"LUT4": 1, "CCU2C": 2, "TRELLIS_DPR16X4": 6},
+    "ff": {"TRELLIS_FF": 1},
+    "dsp": {"MULT18X18D": 1},
+    "bram": {"DP16KD": 1},
+}
+
+TARGETS = {
+    "xc7": Target("synth_xilinx -family xc7 -noiopad -noclkbuf", _XILINX_COSTS, _XILINX_LOGIC),
+    "xcup": Target(
+        "synth_xilinx -family xcup -uram -noiopad -noclkbuf", _XILINX_COSTS | {"uram": {"URAM288": 1}}, _XILINX_LOGIC
+    ),
+    "ecp5": Target("synth_ecp5 -noflatten", _ECP5_COSTS, {"LUT4|CCU2C|PFUMX|L6MUX21": ".*", "TRELLIS_DPR16X4": "RAD"}),
+}
