@@ -15,6 +15,7 @@ from amaranet.builtin import NAMES, load_builtin
 from amaranet.compiler import frontend
 from amaranet.compiler.graph import Graph
 from amaranet.compiler.importers import read_model
+from amaranet.compiler.rewrite.regions import with_max_regions
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
@@ -59,6 +60,8 @@ def open_model(source: object, options: Options) -> Model:
         classifies = options.task == "classify" or _gives_vectors(imported)
         note = "Its weights are random, so its outputs mean nothing." if options.random_weights else ""
         model = Model(name, imported, Preprocessing(fit="crop" if classifies else "stretch"), note=note)
+    if options.max_regions is not None:
+        model = replace(model, onnx=with_max_regions(model.onnx, options.max_regions))
     return replace(
         model,
         preprocessing=adjust_preprocessing(model.preprocessing, options),

@@ -1,5 +1,6 @@
 """The figures of a run, as report.json has them. What is not the RTL's own has `predicted` in its name, or is None."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from amaranet.compiler.prediction import predict, transfer_words
-from amaranet.firmware.program import AcceleratorSegment, Program
-from amaranet.firmware.segments import HostSegment
+from amaranet.firmware.program import Program
+from amaranet.firmware.tasks import AcceleratorSegment, Task
 from amaranet.hw.commands import Queue, Transfer, command_bytes
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.registers import Activity
@@ -18,9 +19,9 @@ Report = dict[str, Any]
 
 
 def make_report(program: Program, memory: MemoryTiming, frames: int, backend: str, executor: Executor | None) -> Report:
-    """Every count is the sum over `frames`. Without an executor, nothing has run."""
+    """Every count is the sum over `frames`. Without an executor nothing has run, and each has the most regions."""
     measured = executor if executor and executor.is_rtl else None
-    config, layers = program.config, list(_layers(program, memory, frames, measured))
+    config, layers = program.config, list(_layers(program, memory, frames, executor))
     on_accelerator = [layer for layer in layers if layer["placement"] == "accelerator"]
     macs = sum(layer["macs"] for layer in on_accelerator)
     cycles = measured.cycles if measured else None
@@ -45,6 +46,7 @@ def make_report(program: Program, memory: MemoryTiming, frames: int, backend: st
         "bit_exact": not (measured and measured.mismatch),
         "mismatch": str(measured.mismatch) if measured and measured.mismatch else None,
         "sim_seconds": measured.seconds if measured else 0.0,
+        "segments": list(_segments(program, frames, executor)),
         "layers": layers,
     }
 
@@ -57,46 +59,84 @@ def _by_activity(cycles: Any) -> dict[str, int]:
     return {activity.name.lower(): round(cycles[activity]) for activity in Activity}
 
 
-def _layers(program: Program, memory: MemoryTiming, frames: int, measured: Executor | None) -> Iterator[dict[str, Any]]:
-    runs = -(-frames // program.batch)
+def _starts(program: Program, index: int, frames: int, executor: Executor | None) -> Counter[int]:
+    """How often an accelerator segment starts, by the number of items that it takes."""
+    if executor:
+        return Counter({items: count for (each, items), count in executor.starts.items() if each == index})
+    segment, starts = program.segments[index], Counter[int]()
+    assert isinstance(segment, AcceleratorSegment)
+    times, items = 1, program.max_regions if segment.kind == "roi" else 1
+    if segment.cell:
+        times, items = segment.cell.products.shape[0] * segment.cell.rounds, segment.cell.products.shape[1]
+    for first in range(0, frames, program.batch):
+        for portion in segment.portions(items * min(program.batch, frames - first)):
+            starts[len(portion)] += times
+    return starts
+
+
+def _items(segment: AcceleratorSegment, starts: Counter[int]) -> int:
+    """Its frames, regions or time steps. A step that takes two rounds is still one of the model's."""
+    return sum(items * count for items, count in starts.items()) // (segment.cell.rounds if segment.cell else 1)
+
+
+def _segments(program: Program, frames: int, executor: Executor | None) -> Iterator[dict[str, Any]]:
+    for index, segment in enumerate(program.segments):
+        about: dict[str, Any] = {"kind": segment.kind}
+        if isinstance(segment, AcceleratorSegment):
+            starts = _starts(program, index, frames, executor)
+            cycles = executor.segment_cycles[index] if executor and executor.is_rtl else None
+            about |= {"items": _items(segment, starts), "starts": starts.total(), "cycles": cycles}
+        yield about
+
+
+def _layers(program: Program, memory: MemoryTiming, frames: int, executor: Executor | None) -> Iterator[dict[str, Any]]:
+    measured = executor if executor and executor.is_rtl else None
     for index, segment in enumerate(program.segments):
         if not isinstance(segment, AcceleratorSegment):
-            for node in segment.nodes if isinstance(segment, HostSegment) else [segment.node]:
-                about = {"name": node.name, "op": node.op, "placement": "host", "reason": node.reason}
-                yield about | {"cycles": 0, "macs": node.macs * frames}
+            regions = executor.host_regions[index] if executor else frames * program.max_regions
+            for node in segment.nodes:
+                about = {"name": node.name, "op": node.op, "placement": "host", "segment": index, "reason": node.reason}
+                yield about | {"cycles": 0, "macs": node.macs * (regions if node.per_region else frames)}
             continue
-        predicted, traffic = _from_commands(program, segment, memory)
+        starts, tasks = _starts(program, index, frames, executor), Counter[Task]()
+        for count, times in starts.items():
+            tasks[segment.task_for(count)] += times
+        items, (predicted, traffic) = _items(segment, starts), _from_commands(program, segment, tasks, memory)
+        recorded = measured.activities.get(index, None if starts else np.zeros_like(predicted)) if measured else None
         for position, layer in enumerate(segment.layers):
-            activity = measured.activities[index][position] if measured and index in measured.activities else None
+            activity = None if recorded is None else recorded[position]
             cycles = None if activity is None else int(activity.sum())
             yield {
                 "name": layer.name,
                 "op": layer.op,
                 "placement": "accelerator",
+                "segment": index,
                 "shape": list(layer.shape),
                 "cycles": cycles,
-                "macs": layer.macs * frames,
-                "utilisation": _utilisation(layer.macs * frames, cycles, program),
+                "macs": layer.macs * items,
+                "utilisation": _utilisation(layer.macs * items, cycles, program),
                 "activity": None if activity is None else _by_activity(activity),
-                "predicted_cycles": round(predicted[position].sum()) * runs,
-                "predicted_activity": _by_activity(predicted[position] * runs),
-                "dram_read_bytes": int(traffic[position, 0]) * runs,
-                "dram_write_bytes": int(traffic[position, 1]) * runs,
+                "predicted_cycles": round(predicted[position].sum()),
+                "predicted_activity": _by_activity(predicted[position]),
+                "dram_read_bytes": int(traffic[position, 0]),
+                "dram_write_bytes": int(traffic[position, 1]),
             }
 
 
 def _from_commands(
-    program: Program, segment: AcceleratorSegment, memory: MemoryTiming
+    program: Program, segment: AcceleratorSegment, tasks: Counter[Task], memory: MemoryTiming
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each layer, its predicted cycles by Activity, and the bytes that its commands read and write."""
-    queues = program.commands(segment)
     predicted = np.zeros((len(segment.layers), len(Activity)))
-    activities = np.reshape(predict(queues, program.config, memory).activities, (-1, len(Activity)))
-    np.add.at(predicted, segment.queues[Queue.COMPUTE].layers, activities)
     traffic = np.zeros((len(segment.layers), 2), np.int64)
-    for queue, commands in zip(Queue, queues, strict=True):
-        for layer, command in zip(segment.queues[queue].layers, commands, strict=True):
-            traffic[layer, 0] += command_bytes(queue)
-            if isinstance(command, Transfer):
-                traffic[layer, int(queue == Queue.STORE)] += transfer_words(command) * program.config.bus_bytes
+    for task, times in tasks.items():
+        queues = program.commands(task)
+        activities = np.reshape(predict(queues, program.config, memory).activities, (-1, len(Activity)))
+        np.add.at(predicted, task.queues[Queue.COMPUTE].layers, activities * times)
+        for queue, commands in zip(Queue, queues, strict=True):
+            for layer, command in zip(task.queues[queue].layers, commands, strict=True):
+                traffic[layer, 0] += command_bytes(queue) * times
+                if isinstance(command, Transfer):
+                    moved = transfer_words(command) * program.config.bus_bytes
+                    traffic[layer, int(queue == Queue.STORE)] += moved * times
     return predicted, traffic

@@ -1,7 +1,7 @@
 """From the quantised graph to a program."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,27 +19,26 @@ from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.readers import Readers
 from amaranet.compiler.schedule.search import choose_groups
 from amaranet.compiler.schedule.strips import StripPlan
+from amaranet.compiler.tile_map import dump_tile_map
 from amaranet.errors import InputError
-from amaranet.firmware.program import (
-    MAX_BYTES,
-    AcceleratorSegment,
-    Binding,
-    CommandList,
-    LayerSummary,
-    Program,
-    Segment,
-)
+from amaranet.firmware.program import Program, Segment
+from amaranet.firmware.records import MAX_BYTES
 from amaranet.firmware.segments import Port
+from amaranet.firmware.tasks import AcceleratorSegment, Binding, CommandList, LayerSummary, Task
 from amaranet.hw.commands import encode
 from amaranet.hw.registers import WINDOW_ALIGNMENT
 
 Scheduler = Callable[[Lowered, Goal], Sequence[Group]]
 """It is called for each accelerator segment in turn."""
 
+MOST_ITEMS = 64
+"""The regions or sequences that share one load of the weights. More would only lengthen the commands."""
+
 
 @dataclass(frozen=True)
 class _Planned:
     subgraph: Subgraph
+    goal: Goal
     lowered: Lowered
     groups: list[Tiled | StripPlan]
     addresses: dict[Buffer, int]
@@ -49,18 +48,22 @@ class _Planned:
 def build_program(graph: Graph, name: str, goal: Goal, scheduler: Scheduler = choose_groups) -> Program:
     """Segments share the buffers' memory, since each one's outputs are read before the next starts."""
     word = goal.config.bus_bytes
-    plans = {segment: _plan(segment, goal, scheduler) for segment in graph.segments if isinstance(segment, Subgraph)}
+    subgraphs = [segment for segment in graph.segments if isinstance(segment, Subgraph)]
+    plans = {each: _plan(each, _goal_for(each, goal, graph.max_regions), scheduler) for each in subgraphs}
     image_offset = round_up(max((plan.words for plan in plans.values()), default=0) * word, WINDOW_ALIGNMENT)
     _check_size(image_offset)
     pool = Pool(image_offset // word, word)
-    streams = {segment: _emit(plan, pool, goal) for segment, plan in plans.items()}
+    streams = {segment: _emit(plan, pool) for segment, plan in plans.items()}
 
     image = bytearray(pool.content())
     segments: list[Segment] = []
     for segment in graph.segments:
         if isinstance(segment, Subgraph):
-            queues = _append_commands(segment, streams[segment], image, image_offset)
-            segments.append(_describe(plans[segment], queues, streams[segment], goal))
+            described = _describe(plans[segment])
+            for items, stream in streams[segment].items():
+                queues = _append_commands(segment, stream, image, image_offset)
+                described = _with_task(described, plans[segment], items, stream, queues)
+            segments.append(described)
         else:
             segments.append(segment)
     image += bytes(-len(image) % WINDOW_ALIGNMENT)
@@ -75,6 +78,7 @@ def build_program(graph: Graph, name: str, goal: Goal, scheduler: Scheduler = ch
         image=bytes(image),
         graphs=dump_subgraphs(graph),
         batch=goal.batch,
+        max_regions=graph.max_regions,
     )
 
 
@@ -83,18 +87,28 @@ def _check_size(size: int) -> None:
         raise InputError(f"the program needs {size:,} bytes of memory, and the limit is {MAX_BYTES:,}")
 
 
+def _goal_for(subgraph: Subgraph, goal: Goal, regions: int) -> Goal:
+    if not subgraph.cell and not any(port.blob.per_region for port in subgraph.inputs):
+        return goal
+    items = goal.batch * (subgraph.cell.products.shape[1] if subgraph.cell else regions)
+    return replace(goal, batch=min(max(items, 1), MOST_ITEMS), stack=True)
+
+
 def _plan(subgraph: Subgraph, goal: Goal, scheduler: Scheduler) -> _Planned:
     lowered = lower(subgraph, goal.config)
     readers = Readers(lowered)
     groups = [g if isinstance(g, Tiled) else StripPlan(g, readers, goal) for g in scheduler(lowered, goal)]
-    return _Planned(subgraph, lowered, groups, *plan_memory(lowered, groups, goal))
+    return _Planned(subgraph, goal, lowered, groups, *plan_memory(lowered, groups, goal))
 
 
-def _emit(plan: _Planned, pool: Pool, goal: Goal) -> CommandStream:
+def _emit(plan: _Planned, pool: Pool) -> dict[int, CommandStream]:
+    """By the items of each task. Regions and sequences come in any number, so they get each power of two as well."""
+    goal = plan.goal
+    sizes = [1 << power for power in range((goal.batch - 1).bit_length()) if goal.stack] + [goal.batch]
     # Fusion may have rewritten a layer, but keeps its name.
     indices = {layer.name: index for index, layer in enumerate(plan.subgraph.layers)}
     owners = {stage: indices[stage.layer.name] for stage in plan.lowered.stages}
-    return emit_groups(plan.groups, plan.addresses, plan.words, pool, owners, goal)
+    return {size: emit_groups(plan.groups, plan.addresses, plan.words, pool, owners, goal, size) for size in sizes}
 
 
 def _append_commands(
@@ -112,16 +126,31 @@ def _append_commands(
     return tuple(queues)
 
 
-def _describe(plan: _Planned, queues: tuple[CommandList, ...], stream: CommandStream, goal: Goal) -> AcceleratorSegment:
+def _with_task(
+    segment: AcceleratorSegment, plan: _Planned, items: int, stream: CommandStream, queues: tuple[CommandList, ...]
+) -> AcceleratorSegment:
+    """A task may start with some of its places empty, where the smaller ones would be more work."""
+    steps, fewest = sum(effort(command) for commands in stream.commands for command in commands), 1
+    if segment.tasks:
+        counts = range(segment.tasks[-1].items + 1, items)
+        fewest = next(
+            (n for n in counts if sum(segment.task_for(len(part)).steps for part in segment.portions(n)) >= steps),
+            items,
+        )
+    tiles = dump_tile_map(plan.subgraph, plan.lowered, stream.places, plan.addresses, plan.goal.config.bus_bytes, items)
+    return replace(segment, tasks=(*segment.tasks, Task(items, fewest, steps, (queues,), tiles)))
+
+
+def _describe(plan: _Planned) -> AcceleratorSegment:
     def bind(ports: list[tuple[Port, View]]) -> tuple[Binding, ...]:
-        return tuple(_bind(port, view, plan.addresses, goal.config.bus_bytes) for port, view in ports)
+        return tuple(_bind(port, view, plan.addresses, plan.goal.config.bus_bytes) for port, view in ports)
 
     return AcceleratorSegment(
         inputs=bind(plan.lowered.inputs),
         outputs=bind(plan.lowered.outputs),
-        queues=queues,
+        tasks=(),
         layers=tuple(LayerSummary(each.name, each.op, each.output.shape, each.macs) for each in plan.subgraph.layers),
-        steps=sum(effort(command) for commands in stream.commands for command in commands),
+        cell=plan.subgraph.cell,
     )
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import onnx
 
 from amaranet.compiler.frontend import normalise, with_scales
-from amaranet.compiler.graph import Graph
-from amaranet.compiler.linear import count_macs
+from amaranet.compiler.graph import Graph, Subgraph
 from amaranet.compiler.network import Network
 from amaranet.compiler.partition.place import place
+from amaranet.compiler.partition.recurrent import node_macs
+from amaranet.compiler.partition.regions import host_reads
 from amaranet.compiler.partition.rules import Rule
 from amaranet.compiler.partition.segments import make_graph
 from amaranet.compiler.quantise.methods import DEFAULT_METHOD, Range
@@ -19,7 +21,7 @@ from amaranet.compiler.quantise.plan import first_plan
 from amaranet.compiler.quantise.trial import settled, with_made_up_scales
 from amaranet.compiler.rewrite.inputs import InputShapes
 from amaranet.compiler.rewrite.read import cut_at, read_network
-from amaranet.firmware.segments import SoftmaxSegment
+from amaranet.firmware.segments import PoolingSegment, SoftmaxSegment
 
 
 @dataclass(frozen=True)
@@ -58,18 +60,28 @@ def explain(
     placement = place(network)
     graph = make_graph(network, placement)
     host = {node.name: rule for node, rule in placement.host.items()}
-    if any(isinstance(segment, SoftmaxSegment) for segment in graph.segments):
-        host = dict.fromkeys(host, Rule.FINAL_SOFTMAX)
+    for segment in graph.segments:
+        if isinstance(segment, SoftmaxSegment):
+            after = network.downstream_of(node for node in network.nodes if node.name == segment.node.name)
+            host |= {network.producers[name].name: Rule.FINAL_SOFTMAX for name in after}
+        elif isinstance(segment, PoolingSegment):
+            host[segment.node.name] = Rule.REGION_POOLING
+        elif isinstance(segment, Subgraph) and segment.cell:
+            del host[segment.layers[0].name]
     return Explanation(_listed(cut_at(read_network(model), outputs), network, host), graph, has_scales)
 
 
 def _listed(original: Network, compiled: Network, host: Mapping[str, Rule]) -> tuple[NodePlacement, ...]:
-    macs = {node.name: count_macs(compiled, node) for node in compiled.nodes}
+    last = (compiled.producers[name] for name in compiled.outputs if name in compiled.producers)
+    needed = {*compiled.outputs, *compiled.upstream_of(last, partial(host_reads, compiled))}
+    macs = {node.name: node_macs(compiled, node) for node in compiled.nodes if needed.intersection(node.outputs)}
     ops = {node.name: node.op for node in original.nodes if node.op != "Constant"}
-    # A node that a rewrite has added is worth a line only if it brings the host in.
+    # A node that a rewrite has added is worth a line only if it multiplies, or brings the host in.
     harmless = (None, Rule.AFTER_HOST, Rule.FINAL_SOFTMAX, Rule.QUANTISED)
     ops |= {
-        node.name: node.op for node in compiled.nodes if node.name not in ops and host.get(node.name) not in harmless
+        node.name: node.op
+        for node in compiled.nodes
+        if node.name not in ops and (host.get(node.name) not in harmless or macs.get(node.name))
     }
     return tuple(
         NodePlacement(name, op, "host" if name in host else "accelerator", host.get(name), macs[name])

@@ -22,6 +22,8 @@ from amaranet.compiler.rewrite.fold import fold_and_infer
 from amaranet.compiler.rewrite.inputs import InputShapes, fix_input_shapes
 from amaranet.compiler.rewrite.precision import in_float32
 from amaranet.compiler.rewrite.read import cut_at, read_network
+from amaranet.compiler.rewrite.recurrent import split_recurrent_layers, time_major
+from amaranet.compiler.rewrite.regions import mark_regions, open_regions
 from amaranet.errors import InputError
 from amaranet.firmware.segments import HostSegment
 
@@ -55,12 +57,19 @@ def normalise(
     network = read_network(model)
     network = cut_at(network, outputs)
     network = fix_input_shapes(network, input_shapes)
-    network = fold_and_infer(undo_dynamic_quantisation(expand_fused_operators(network)))
-    network = for_one_frame(network)
+    network = fold_and_infer(undo_dynamic_quantisation(expand_fused_operators(time_major(network))))
+    network = open_regions(for_one_frame(network))
     network = check_network(network)
-    for rewrite in (in_float32, canonicalise, drop_identities, fold_affine_operators, drop_identities):
+    for rewrite in (
+        in_float32,
+        split_recurrent_layers,
+        canonicalise,
+        drop_identities,
+        fold_affine_operators,
+        drop_identities,
+    ):
         network = fold_and_infer(rewrite(network))
-    return network
+    return mark_regions(network)
 
 
 def with_scales(

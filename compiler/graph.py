@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from amaranet.firmware.segments import Blob, HostSegment, Port, SoftmaxSegment, Tensor
+from amaranet.firmware.cell import Cell
+from amaranet.firmware.segments import Blob, OnHost, Port, Tensor
 from amaranet.hw.rounding import Rounding
 
 
@@ -82,6 +83,17 @@ class ChannelScale(Conv):
     @property
     def macs(self) -> int:
         return 0
+
+
+@dataclass(frozen=True, eq=False)
+class StateProduct(Conv):
+    """One step of a recurrent layer, with a group for each slice of the state. The last slice may be padded."""
+
+    own_macs: int
+
+    @property
+    def macs(self) -> int:
+        return self.own_macs
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +203,8 @@ class Subgraph:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     layers: tuple[Layer, ...]
+    cell: Cell | None = None
+    """A recurrent segment's. The ports are then for one step, and the cell has the model's own blobs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,4 +213,5 @@ class Graph:
 
     inputs: tuple[Blob, ...]
     outputs: tuple[Blob, ...]
-    segments: tuple[Subgraph | HostSegment | SoftmaxSegment, ...]
+    segments: tuple[Subgraph | OnHost, ...]
+    max_regions: int = 0

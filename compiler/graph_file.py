@@ -1,18 +1,21 @@
 """The quantised graphs that a program carries for the NumPy reference."""
 
+from dataclasses import replace
+
 from amaranet.compiler import graph
 from amaranet.errors import InputError
 from amaranet.firmware import records
-from amaranet.firmware.program import Program
+from amaranet.firmware.program import CLASSES, Program
 
 
 def dump_subgraphs(model: graph.Graph) -> bytes:
-    return records.dump([segment if isinstance(segment, graph.Subgraph) else None for segment in model.segments])
+    """Without their cells, which the program has."""
+    return records.dump([replace(s, cell=None) if isinstance(s, graph.Subgraph) else None for s in model.segments])
 
 
 def load_subgraphs(program: Program) -> dict[int, graph.Subgraph]:
     """By the index of their segments."""
-    classes = [kind for kind in vars(graph).values() if isinstance(kind, type)]
+    classes = [*CLASSES, *(kind for kind in vars(graph).values() if isinstance(kind, type))]
     try:
         segments = records.load(program.graphs, classes)
     except ValueError as error:

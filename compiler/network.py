@@ -1,9 +1,10 @@
 """An ONNX graph in a form that is cheap to rewrite: plain nodes, NumPy constants, and a shape for each value."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from amaranet.firmware.segments import Blob
 
 ARITHMETIC_KEY = "amaranet.arithmetic"
 """A model's metadata has "litert" here if its integers must equal those of LiteRT's reference kernels."""
+
+REGIONS_KEY = "amaranet.max_regions"
+"""And here a number, if that is to override the graph's own limit on its regions."""
 
 NOT_A_TENSOR = "sequence"
 """The `dtype` of ONNX's sequences, maps and optionals."""
@@ -114,6 +118,7 @@ class Network:
     quantised: Mapping[str, Quantised] = field(default_factory=dict)
     """The integers behind those constants that came through a DequantizeLinear."""
     litert: bool = False
+    max_regions: int | None = None
 
     @cached_property
     def producers(self) -> dict[str, Node]:
@@ -145,18 +150,30 @@ class Network:
         return [name for name in node.reads if name not in self.constants]
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return self.constants[name].shape if name in self.constants else self.blobs[name].shape
+        """For one region, if the value has a row for each."""
+        return self.constants[name].shape if name in self.constants else self.blobs[name].item_shape
 
     def is_static(self, name: str) -> bool:
         return all(size > 0 for size in self.shape(name))
 
-    def upstream_of(self, nodes: Iterable[Node]) -> set[str]:
+    def upstream_of(
+        self, nodes: Iterable[Node], reads: Callable[[Node], Iterable[str]] = attrgetter("reads")
+    ) -> set[str]:
         """The values on which these nodes depend."""
         targets = set(nodes)
         found: set[str] = set()
         for node in reversed(self.nodes):
             if node in targets or found.intersection(node.outputs):
-                found.update(node.reads)
+                found.update(reads(node))
+        return found
+
+    def downstream_of(self, nodes: Iterable[Node]) -> set[str]:
+        """The values that depend on these nodes, their own outputs included."""
+        sources = set(nodes)
+        found: set[str] = set()
+        for node in self.nodes:
+            if node in sources or found.intersection(node.reads):
+                found.update(filter(None, node.outputs))
         return found
 
     def names(self) -> "Names":
@@ -185,7 +202,9 @@ class Network:
         model = onnx.ModelProto(producer_name="amaranet", opset_import=opsets)
         model.ir_version = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
         if self.litert:
-            helper.set_model_props(model, {ARITHMETIC_KEY: "litert"})
+            model.metadata_props.add(key=ARITHMETIC_KEY, value="litert")
+        if self.max_regions is not None:
+            model.metadata_props.add(key=REGIONS_KEY, value=str(self.max_regions))
         graph, names = model.graph, self.names()
         graph.name = "network"
         graph.input.extend(helper.make_value_info(name, type_proto(self.blobs[name])) for name in self.inputs)

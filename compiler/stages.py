@@ -19,7 +19,10 @@ def partitioned_model(graph: Graph) -> onnx.ModelProto:
     """A node for each of the accelerator's layers, and one for each host segment."""
     nodes, values = [], []
     for index, segment in enumerate(graph.segments):
-        if isinstance(segment, Subgraph):
+        if isinstance(segment, Subgraph) and (cell := segment.cell):
+            inputs, outputs = ([blob.name for blob in side] for side in (cell.input_blobs, cell.output_blobs))
+            nodes.append(_node("Recurrent", segment.layers[0].name, inputs, outputs, segment=index, cell=cell.op))
+        elif isinstance(segment, Subgraph):
             nodes += [_node("Enter", p.blob.name, [p.blob.name], [f"{index}:{p.tensor.name}"]) for p in segment.inputs]
             for layer in segment.layers:
                 inputs, output = [f"{index}:{tensor.name}" for tensor in layer.inputs], f"{index}:{layer.output.name}"
@@ -33,7 +36,9 @@ def partitioned_model(graph: Graph) -> onnx.ModelProto:
                 _node("Host", f"segment {index}", inputs, outputs, nodes=[n.name for n in segment.nodes] or "")
             )
         else:
-            nodes.append(_node("Softmax", segment.node.name, [segment.input.name], [segment.output.name]))
+            nodes.append(
+                _node(segment.node.op, segment.node.name, [b.name for b in segment.input_blobs], [segment.output.name])
+            )
     return _model("partitioned", nodes, [*map(_blob, graph.inputs)], [*map(_blob, graph.outputs)], values)
 
 

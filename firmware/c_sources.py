@@ -5,7 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from amaranet.firmware.file_layout import ALIGNMENT, FORMAT_VERSION, HARDWARE, HEADER, MAGIC, ROWS, Kind, Type, pack_row
+from amaranet.firmware.file_layout import ALIGNMENT, HARDWARE, ROWS, Function, Kind, Operation, Type, pack_row
+from amaranet.firmware.header import FORMAT_VERSION, HEADER, MAGIC
+from amaranet.firmware.pooling import FURTHEST_PIXEL, MOST_SAMPLES
 from amaranet.hw.c_header import register_header
 from amaranet.hw.commands import Queue, command_bytes
 from amaranet.hw.registers import Activity
@@ -35,15 +37,24 @@ def _format_header() -> str:
         f"#define AMARANET_FORMAT_VERSION {FORMAT_VERSION}u",
         f"#define AMARANET_HEADER_BYTES {HEADER.size}u",
         f"#define AMARANET_BLOB_ALIGNMENT {ALIGNMENT}u",
+        f"#define AMARANET_MOST_SAMPLES {MOST_SAMPLES}",
+        f"#define AMARANET_FURTHEST_PIXEL {FURTHEST_PIXEL}",
         f"#define AMARANET_COMMAND_BYTES {{{', '.join(str(command_bytes(queue)) for queue in Queue)}}}",
         "",
-        "/* The names and registers of the root's `hardware`. */",
+        "/* The ID registers that a root's `hardware` may name. */",
         f"#define AMARANET_HARDWARE_FIELDS {len(HARDWARE)}",
         "#define AMARANET_HARDWARE { \\",
         *(f'    {{"{name}", AMARANET_REG_{name.upper()}}}, \\' for name in HARDWARE),
         "}",
     ]
-    for kind, total in ((Type, ""), (Kind, ""), (Queue, "QUEUES"), (Activity, "ACTIVITIES")):
+    for kind, total in (
+        (Type, ""),
+        (Kind, ""),
+        (Operation, ""),
+        (Function, ""),
+        (Queue, "QUEUES"),
+        (Activity, "ACTIVITIES"),
+    ):
         members = [f"    AMARANET_{kind.__name__.upper()}_{member.name} = {member.value}," for member in kind]
         lines += ["", f"enum {_c_name(kind)} {{", *members, "};"]
         lines += [f"#define AMARANET_{total} {len(kind)}"] if total else []
@@ -56,7 +67,7 @@ def _structure(row: Any) -> list[str]:
     lines = [f"/* {row.__doc__} */", "typedef struct {"]
     for column in fields(row):
         code, meaning, count = (column.metadata[key] for key in ("code", "meaning", "count"))
-        for kind in (*ROWS, Type, Kind):
+        for kind in (*ROWS, Type, Kind, Operation, Function):
             meaning = meaning.replace(kind.__name__, _c_name(kind))
         declared = f"{_C_TYPES.get(code) or _c_name(code)} {column.name}{f'[{count}]' * (count > 1)}"
         lines.append(f"    {declared}; /* {meaning} */")

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amaranet.errors import HardwareError, InputError
-from amaranet.firmware.program import AcceleratorSegment, Binding, Program
-from amaranet.firmware.runtime import Blobs, Tensors, run_frames
+from amaranet.firmware.program import Program
+from amaranet.firmware.runtime import Blobs, Tensors, run_frames, run_step, step_inputs
+from amaranet.firmware.tasks import AcceleratorSegment, Binding, Task
 from amaranet.hw.commands import Queue
 from amaranet.hw.config import IDENTITY, PRESETS, Config
 from amaranet.hw.fields import pack, unpack
@@ -88,20 +89,29 @@ class Driver:
 
     def run(self, inputs: Blobs) -> dict[str, np.ndarray]:
         """One frame, from the model's inputs to its outputs."""
-        return run_frames(self._program, [inputs], lambda index, frames: self.run_segment(index, frames)[0])[0]
+        return run_frames(self._program, [inputs], self._accelerate)[0]
+
+    def step(self, index: int, blobs: Blobs) -> dict[str, np.ndarray]:
+        """One frame through one segment of any kind. `blobs` holds its inputs, and may hold more."""
+        return run_step(self._program, index, [step_inputs(self._program, index, blobs)], self._accelerate)[0]
+
+    def _accelerate(self, index: int, items: Sequence[Tensors]) -> Sequence[Tensors]:
+        return self.run_segment(index, items)[0]
 
     def run_segment(self, index: int, frames: Sequence[Tensors]) -> tuple[list[Tensors], Counters]:
-        """Up to a batch of frames through one accelerator segment."""
+        """One start of an accelerator segment, on as many frames, regions or sequences as one of its tasks takes."""
         segment = self._program.segments[index]
-        assert isinstance(segment, AcceleratorSegment) and len(frames) <= self._program.batch
+        assert isinstance(segment, AcceleratorSegment)
+        task = segment.task_for(len(frames))
+        assert len(frames) <= task.items
         for frame, tensors in enumerate(frames):
             for binding in segment.inputs:
                 self._write_tensor(binding, frame, tensors[binding.port.tensor.name])
-        for queue, commands in zip(Queue, segment.queues, strict=True):
+        for queue, commands in zip(Queue, task.queues, strict=True):
             self._write(f"{queue.name}_ADDRESS", commands.offset)
             self._write(f"{queue.name}_LENGTH", len(commands.layers))
         self._write("CONTROL", pack(Control(start=True)))
-        self._await_end(segment)
+        self._await_end(segment, task)
         outputs: list[Tensors] = [
             {binding.port.tensor.name: self._read_tensor(binding, frame) for binding in segment.outputs}
             for frame in range(len(frames))
@@ -109,10 +119,10 @@ class Driver:
         activities = tuple(self._read(f"{activity.name}_CYCLES") for activity in Activity)
         return outputs, Counters(self._read("CYCLES"), self._read("READ_BYTES"), self._read("WRITE_BYTES"), activities)
 
-    def _await_end(self, segment: AcceleratorSegment) -> None:
-        limit = int(self._patience * (segment.steps + 1000))
+    def _await_end(self, segment: AcceleratorSegment, task: Task) -> None:
+        limit = int(self._patience * (task.steps + 1000))
         if not self._device.wait_for_interrupt(limit):
-            executing = self._describe_progress(segment)
+            executing = self._describe_progress(segment, task)
             self._write("CONTROL", pack(Control(stop=True)))
             self._device.wait_for_interrupt(_STOPPING_CYCLES)
             self._write("CONTROL", pack(Control(acknowledge=True)))
@@ -120,21 +130,21 @@ class Driver:
         self._write("CONTROL", pack(Control(acknowledge=True)))
         if not unpack(Status, self._read("STATUS")).done:
             fault = unpack(Fault, self._read("FAULT"))
-            command = self._describe(segment, fault.queue, self._read("FAULT_COMMAND"))
+            command = self._describe(segment, task, fault.queue, self._read("FAULT_COMMAND"))
             raise HardwareError(f"{_CAUSES.get(fault.cause, 'the run was stopped')}, at {command}")
 
-    def _describe_progress(self, segment: AcceleratorSegment) -> str:
+    def _describe_progress(self, segment: AcceleratorSegment, task: Task) -> str:
         completed = {queue: self._read(f"{queue.name}_COMPLETED") for queue in Queue}
-        unfinished = [queue for queue in Queue if completed[queue] < len(segment.queues[queue].layers)]
-        return "; ".join(self._describe(segment, queue, completed[queue]) for queue in unfinished) or "its end"
+        unfinished = [queue for queue in Queue if completed[queue] < len(task.queues[queue].layers)]
+        return "; ".join(self._describe(segment, task, queue, completed[queue]) for queue in unfinished) or "its end"
 
-    def _describe(self, segment: AcceleratorSegment, queue: Queue, index: int) -> str:
-        place, layers = f"command {index} of the {queue.name.lower()} queue", segment.queues[queue].layers
+    def _describe(self, segment: AcceleratorSegment, task: Task, queue: Queue, index: int) -> str:
+        place, layers = f"command {index} of the {queue.name.lower()} queue", task.queues[queue].layers
         if index >= len(layers):
             return place
         opcode = "a command"
         with suppress(ValueError):
-            opcode = self._program.command(segment, queue, index).opcode.name
+            opcode = self._program.command(task, queue, index).opcode.name
         return f"{place} ({opcode} for layer {segment.layers[layers[index]].name!r})"
 
     def _write_tensor(self, binding: Binding, frame: int, values: NDArray[np.int8]) -> None:

@@ -1,4 +1,4 @@
-"""The program file's header and binary tables, defined once: the C driver's declarations are generated from here.
+"""The program file's binary tables, defined once: the C driver's declarations are generated from here.
 
 A table's row is a run of little-endian 32-bit words. Offsets count bytes from the start of the file.
 """
@@ -14,12 +14,8 @@ from typing import Any
 from amaranet.hw.commands import Queue
 from amaranet.hw.config import IDENTITY
 
-MAGIC = b"\x89ANP\r\n\x1a\n"
-FORMAT_VERSION = 1
-HEADER = struct.Struct("<8sIIQ8x")
-"""Magic, format version, CRC-32 of what follows the header, and its length. The Root comes next."""
 ALIGNMENT = 16
-"""Of the description in the file, and of a blob in the workspace."""
+"""Of a blob in the workspace."""
 HARDWARE = ("version", *IDENTITY)
 """The ID registers that must match, in lower case."""
 
@@ -43,11 +39,34 @@ class Type(IntEnum):
 
 
 class Kind(IntEnum):
-    """Who runs a segment."""
+    """What a segment is. The accelerator runs all but the host's."""
 
-    ACCELERATOR = 1
-    HOST = 2
-    SOFTMAX = 3
+    CNN = 1
+    ROI = 2
+    RECURRENT = 3
+    HOST = 4
+
+
+class Operation(IntEnum):
+    """What the host does in a segment. The driver does all but ONNX itself."""
+
+    NONE = 0
+    ONNX = 1
+    SOFTMAX = 2
+    ROIALIGN = 3
+    MAXROIPOOL = 4
+    LSTM = 5
+    GRU = 6
+    RNN = 7
+
+
+class Function(IntEnum):
+    """A recurrent cell's activation."""
+
+    SIGMOID = 0
+    TANH = 1
+    RELU = 2
+    HARDSIGMOID = 3
 
 
 def _column(code: "str | type", meaning: str, count: int = 1) -> Any:
@@ -67,16 +86,30 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Contents:
+    """The file's programs."""
+
+    description: Span = _column(Span, "bytes: the JSON and its data, for Python")
+    tag: Span = _column(Span, "text")
+    models: Span = _column(Span, "Root: one for each program")
+
+
+@dataclass(frozen=True)
 class Root:
     """What a program needs, and where its tables are."""
 
-    description: Span = _column(Span, "bytes: the JSON and its data, for Python")
     name: Span = _column(Span, "text")
-    hardware: tuple[int, ...] = _column("I", "what the ID registers must read", len(HARDWARE))
-    batch: int = _column("I", "the most frames in a run")
-    image: Span = _column(Span, "bytes: parameters and commands")
-    image_offset: int = _column("I", "where the image goes in the accelerator's memory, which ends with it")
-    frame_workspace_bytes: int = _column("I", "the workspace that one frame's blobs take")
+    description: Span = _column(Span, "text")
+    task: Span = _column(Span, "text")
+    hardware: Span = _column(Span, "RegisterRow")
+    batch: int = _column("I", "the frames that a CNN segment takes at a start")
+    max_regions: int = _column("I", "the most that the model proposes for a frame")
+    image: Span = _column(Span, "Span of bytes: the pieces of the parameters and commands, each of whole words")
+    image_offset: int = _column("I", "where the image goes in the accelerator's memory")
+    image_bytes: int = _column("I", "that memory ends with the image")
+    state_bytes: int = _column("I", "the start of the workspace, which recurrent segments use")
+    frame_bytes: int = _column("I", "the workspace that a frame takes, without its regions")
+    region_bytes: int = _column("I", "and what each region adds to that")
     blobs: Span = _column(Span, "BlobRow: every value that enters or leaves a segment")
     inputs: Span = _column(Span, "words: the model's inputs, as indices of blobs")
     outputs: Span = _column(Span, "words: its outputs")
@@ -88,26 +121,36 @@ class Root:
 
 
 @dataclass(frozen=True)
+class RegisterRow:
+    """What an ID register must read."""
+
+    offset: int = _column("I", "in the register map")
+    value: int = _column("I", "as the program was compiled")
+
+
+@dataclass(frozen=True)
 class BlobRow:
     """One of the model's own values, for one frame, in row-major order."""
 
     name: Span = _column(Span, "text")
     type: int = _column("I", "a Type")
     shape: Span = _column(Span, "signed words; -1 for a dimension that depends on the data")
-    bytes: int = _column("I", "0 if the size is not fixed: such a blob has no place in the workspace")
-    workspace_offset: int = _column("I", "its place in a frame's workspace")
+    per_region: int = _column("I", "1 if the first dimension counts regions")
+    bytes: int = _column("I", "of a frame, or of a region; 0 if not fixed: such a blob has no place in the workspace")
+    workspace_offset: int = _column("I", "within frame_bytes, or within region_bytes")
+    count_offset: int = _column("I", "per region: the word within frame_bytes that says how many there are")
 
 
 @dataclass(frozen=True)
 class PortRow:
-    """A segment's input or output. All after `zero_point` is for the accelerator alone."""
+    """A segment's input or output. All after `zero_point` is for CNN and ROI segments alone."""
 
     blob: int = _column("I", "an index of blobs")
     scale: float = _column("f", "a code stands for (code - zero_point) * scale; 0 where there are no codes")
     zero_point: int = _column("i", "see scale")
     shape: tuple[int, ...] = _column("I", "the int8 map's height, width and channels", 3)
     axes: tuple[int, ...] = _column("I", "the map's axes in the blob's order, outermost first", 3)
-    offset: int = _column("I", "the first frame's place in the accelerator's memory; the others follow it")
+    offset: int = _column("I", "the first item's place in the accelerator's memory; the others follow it")
     row_bytes: int = _column("I", "from one row to the next")
     pixel_bytes: int = _column("I", "from one pixel to the next")
     channel: int = _column("I", "the byte of a pixel that has the first channel")
@@ -118,17 +161,88 @@ class SegmentRow:
     """One step of a program."""
 
     kind: int = _column("I", "a Kind")
+    operation: int = _column("I", "an Operation")
     inputs: Span = _column(Span, "PortRow")
     outputs: Span = _column(Span, "PortRow")
-    queue_offsets: tuple[int, ...] = _column("I", "accelerator: each queue's place in its memory", len(Queue))
-    queue_lengths: tuple[int, ...] = _column("I", "accelerator: each queue's commands", len(Queue))
-    steps: int = _column("I", "accelerator: the work that a time-out is measured against")
-    model: Span = _column(Span, "host: the bytes of an ONNX model")
-    axis_length: int = _column("I", "softmax: the scores that share a sum")
-    axis_stride: int = _column("I", "softmax: elements from one of them to the next")
+    tasks: Span = _column(Span, "TaskRow, from the smallest")
+    task_bytes: int = _column("I", "the part of the image that their commands take")
+    model: Span = _column(Span, "ONNX: the bytes of the model")
+    settings: Span = _column(Span, "one SoftmaxRow, PoolingRow or CellRow")
 
 
-ROWS = (Span, Root, BlobRow, PortRow, SegmentRow)
+@dataclass(frozen=True)
+class TaskRow:
+    """One start and one interrupt. An item is a frame, a region, or one step of one sequence."""
+
+    items: int = _column("I", "the most that it takes")
+    fewest: int = _column("I", "with fewer waiting, start a smaller task")
+    steps: int = _column("I", "the work that a time-out is measured against")
+    cores: Span = _column(Span, "CoreRow")
+
+
+@dataclass(frozen=True)
+class CoreRow:
+    """One core's commands."""
+
+    queue_offsets: tuple[int, ...] = _column("I", "each queue's place in the accelerator's memory", len(Queue))
+    queue_lengths: tuple[int, ...] = _column("I", "each queue's commands", len(Queue))
+
+
+@dataclass(frozen=True)
+class SoftmaxRow:
+    """A softmax's axis."""
+
+    axis_length: int = _column("I", "the scores that share a sum")
+    axis_stride: int = _column("I", "elements from one of them to the next")
+
+
+@dataclass(frozen=True)
+class PoolingRow:
+    """How boxes are cut out. The segment's inputs are a map and the boxes, whose last four values are corners."""
+
+    scale: float = _column("f", "from a box's units to the map's pixels")
+    samples: int = _column("I", "RoiAlign: along each side of a bin; 0 for about one to a pixel")
+    half_pixel: int = _column("I", "RoiAlign: 1 if a pixel's centre is half a pixel from its corner")
+
+
+@dataclass(frozen=True)
+class ActivationRow:
+    """One of a cell's functions."""
+
+    function: int = _column("I", "a Function")
+    alpha: float = _column("f", "a hard sigmoid's slope")
+    beta: float = _column("f", "and its offset")
+
+
+@dataclass(frozen=True)
+class CellRow:
+    """A recurrent layer of T steps, N sequences, D directions, H values in S slices, and G gates."""
+
+    steps: int = _column("I", "T")
+    sequences: int = _column("I", "N")
+    directions: int = _column("I", "D")
+    size: int = _column("I", "H")
+    slices: int = _column("I", "S")
+    longest_slice: float = _column("f", "the length to which a slice is scaled, in int8 steps")
+    backwards: tuple[int, ...] = _column("I", "1 for a direction that starts from the end", 2)
+    inputs: tuple[int, ...] = _column("i", "indices of blobs, or -1: products, lengths, hidden state, cell state", 4)
+    outputs: tuple[int, ...] = _column("i", "the same: every hidden state, the last one, the last cell state", 3)
+    activations: Span = _column(Span, "ActivationRow: D x 3")
+    gains: Span = _column(Span, "floats: D x S x G x H")
+    biases: Span = _column(Span, "floats: 2 x D x G x H, the inputs' and then the state's")
+    peepholes: Span = _column(Span, "floats: D x 3 x H")
+    default_state: Span = _column(Span, "floats: 2 x D x N x H")
+    clip: float = _column("f", "the limit on a gate's sum; infinity for none")
+    input_forget: int = _column("I", "as in ONNX")
+    linear_before_reset: int = _column("I", "as in ONNX")
+    state_offset: int = _column("I", "the first item's codes in the accelerator's memory")
+    products_offset: int = _column("I", "and their products")
+
+
+ROWS = (
+    *(Span, Contents, Root, RegisterRow, BlobRow, PortRow, SegmentRow, TaskRow, CoreRow),
+    *(SoftmaxRow, PoolingRow, ActivationRow, CellRow),
+)
 
 
 def pack_row(row: Any) -> bytes:
@@ -140,13 +254,3 @@ def pack_row(row: Any) -> bytes:
         else:
             packed += struct.pack(f"<{count}{code}", *(value if count > 1 else [value]))
     return packed
-
-
-def find_description(content: bytes) -> memoryview:
-    """Raises ValueError if the Root does not point into the file."""
-    if len(content) < HEADER.size + len(pack_row(Root())):
-        raise ValueError("it has no tables")
-    offset, count = struct.unpack_from("<II", content, HEADER.size)
-    if offset + count > len(content):
-        raise ValueError("its description lies past the end")
-    return memoryview(content)[offset : offset + count]

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from amaranet.errors import InputError, ToolError
+from amaranet.firmware.pooling import pool_regions
 from amaranet.firmware.ports import from_codes, to_codes
-from amaranet.firmware.segments import HostSegment, SoftmaxSegment
+from amaranet.firmware.segments import OnHost, PoolingSegment, SoftmaxSegment
 
 
-def run_host_segment(segment: HostSegment | SoftmaxSegment, blobs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def run_host_segment(segment: OnHost, blobs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The segment's outputs by name. `blobs` holds its inputs, and may hold more."""
     if isinstance(segment, SoftmaxSegment):
         return {segment.output.name: _softmax(segment, blobs[segment.input.name])}
+    if isinstance(segment, PoolingSegment):
+        return {segment.output.name: pool_regions(segment, blobs[segment.input.name], blobs[segment.boxes.name])}
     names = [blob.name for blob in segment.outputs]
     feeds = {blob.name: np.asarray(blobs[blob.name], blob.dtype, order="C") for blob in segment.inputs}
     try:

@@ -28,10 +28,10 @@ def from_codes(codes: NDArray[np.int8], scale: float, zero_point: int, dtype: DT
 
 
 def to_tensor(port: Port, array: np.ndarray) -> NDArray[np.int8]:
-    """The height x width x channels map for one frame of the port's blob."""
+    """The height x width x channels map for one item of the port's blob."""
     blob, tensor = port.blob, port.tensor
-    if array.shape != blob.shape:
-        raise InputError(f"'{blob.name}' has the shape {blob.shape}, not {array.shape}")
+    if array.shape != blob.item_shape:
+        raise InputError(f"'{blob.name}' has the shape {blob.item_shape}, not {array.shape}")
     if np.dtype(blob.dtype).kind == "f":
         if np.isnan(array).any():
             raise InputError(f"'{blob.name}' holds NaN, which has no int8 value")
@@ -43,5 +43,5 @@ def to_tensor(port: Port, array: np.ndarray) -> NDArray[np.int8]:
 
 def from_tensor(port: Port, tensor: NDArray[np.int8]) -> np.ndarray:
     """The port's blob, in the model's own shape and type."""
-    codes = np.ascontiguousarray(tensor.transpose(port.axes)).reshape(port.blob.shape)
+    codes = np.ascontiguousarray(tensor.transpose(port.axes)).reshape(port.blob.item_shape)
     return from_codes(codes, port.tensor.scale, port.tensor.zero_point, port.blob.dtype)

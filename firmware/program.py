@@ -1,72 +1,27 @@
-"""A compiled model, and its file."""
+"""A compiled model, a pack of them, and their file."""
 
 import os
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
 
 from amaranet.errors import InputError
 from amaranet.files import read_bytes, write_bytes
 from amaranet.firmware import records
-from amaranet.firmware.file_layout import FORMAT_VERSION, HEADER, MAGIC, find_description
+from amaranet.firmware.buffers import Buffers, plan_buffers
+from amaranet.firmware.cell import Activation, Cell
+from amaranet.firmware.detector import Detector
+from amaranet.firmware.header import find_description, with_header
 from amaranet.firmware.preprocessing import Preprocessing
-from amaranet.firmware.segments import Blob, HostNode, HostSegment, Port, SoftmaxSegment, Tensor
+from amaranet.firmware.records import MAX_BYTES, SHARED
+from amaranet.firmware.segments import Blob, HostNode, HostSegment, OnHost, PoolingSegment, Port, SoftmaxSegment, Tensor
 from amaranet.firmware.tables import write_tables
+from amaranet.firmware.tasks import AcceleratorSegment, Binding, CommandList, LayerSummary, Task
 from amaranet.hw.commands import Command, Queue, command_bytes, decode
 from amaranet.hw.config import Config
 
 SUFFIX = ".anp"
-MAX_BYTES = 1 << 31
-"""Of a file, and of the memory that a program runs in."""
 
-
-@dataclass(frozen=True)
-class Binding:
-    """Where a port's tensor lies in the program's memory, in bytes. A batch's frames follow one another."""
-
-    port: Port
-    offset: int
-    pixel_bytes: int
-    row_bytes: int
-    channel: int = 0
-    """The byte of a pixel that has the tensor's first channel."""
-
-    @property
-    def frame_bytes(self) -> int:
-        return self.port.tensor.shape[0] * self.row_bytes
-
-
-@dataclass(frozen=True, eq=False)
-class CommandList:
-    offset: int
-    layers: NDArray[np.int32]
-    """For each command, the index of the layer that it works for."""
-
-
-@dataclass(frozen=True)
-class LayerSummary:
-    name: str
-    op: str
-    shape: tuple[int, int, int]
-    macs: int
-
-
-@dataclass(frozen=True, eq=False)
-class AcceleratorSegment:
-    """One start and one interrupt."""
-
-    inputs: tuple[Binding, ...]
-    outputs: tuple[Binding, ...]
-    queues: tuple[CommandList, ...]
-    layers: tuple[LayerSummary, ...]
-    steps: int
-    """The array's steps and the words moved, added up: what a time-out is measured against."""
-
-
-Segment = AcceleratorSegment | HostSegment | SoftmaxSegment
+Segment = AcceleratorSegment | OnHost
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,43 +37,91 @@ class Program:
     outputs: tuple[Blob, ...]
     segments: tuple[Segment, ...] = field(repr=False)
     image_offset: int = field(repr=False)
-    image: bytes = field(repr=False)
-    graphs: bytes = field(repr=False)
+    image: bytes = field(repr=False, metadata=SHARED)
+    graphs: bytes = field(repr=False, metadata=SHARED)
     """The accelerator segments' quantised graphs, for the NumPy reference. A board has no need of them."""
     batch: int = 1
+    max_regions: int = 0
+    """The most that the model proposes for a frame."""
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     task: str = "classify"
+    detector: Detector = field(default_factory=Detector)
     labels: tuple[str, ...] = field(default=(), repr=False)
+    description: str = ""
     note: str = ""
 
     @property
     def memory_bytes(self) -> int:
         return self.image_offset + len(self.image)
 
-    def command(self, segment: AcceleratorSegment, queue: Queue, index: int) -> Command:
-        start = segment.queues[queue].offset - self.image_offset + index * command_bytes(queue)
+    def buffers(self, frames: int | None = None, regions: int | None = None) -> Buffers:
+        """Every buffer's place in one allocation, for at most `frames` at a time and `regions` in each."""
+        return plan_buffers(
+            self, self.batch if frames is None else frames, self.max_regions if regions is None else regions
+        )
+
+    def command(self, task: Task | AcceleratorSegment, queue: Queue, index: int) -> Command:
+        return self.listed_command(task.queues[queue], queue, index)
+
+    def commands(self, task: Task | AcceleratorSegment) -> list[list[Command]]:
+        return [[self.command(task, q, index) for index in range(len(task.queues[q].layers))] for q in Queue]
+
+    def listed_command(self, commands: CommandList, queue: Queue, index: int) -> Command:
+        start = commands.offset - self.image_offset + index * command_bytes(queue)
         return decode(queue, self.image[start : start + command_bytes(queue)])
 
-    def commands(self, segment: AcceleratorSegment) -> list[list[Command]]:
-        return [[self.command(segment, q, index) for index in range(len(segment.queues[q].layers))] for q in Queue]
-
     def to_bytes(self) -> bytes:
-        description, places = records.dump_with_places(self)
-        body = write_tables(self, len(description), places) + description
-        return HEADER.pack(MAGIC, FORMAT_VERSION, zlib.crc32(body), len(body)) + body
+        return Pack((self,)).to_bytes()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole file, or leaves what was there."""
         write_bytes(Path(path), self.to_bytes())
 
 
-_CLASSES = (
-    *(Program, AcceleratorSegment, Binding, CommandList, LayerSummary, Config, Preprocessing),
-    *(Blob, HostNode, HostSegment, Port, SoftmaxSegment, Tensor),
+@dataclass(frozen=True, eq=False)
+class Pack:
+    """What a file holds: one program, or several, which share what weights they have in common."""
+
+    programs: tuple[Program, ...]
+    tag: str = ""
+
+    def pick(self, name: str | None = None) -> Program:
+        """A lone program needs no name."""
+        found = [program for program in self.programs if name in (None, program.name)]
+        if len(found) != 1:
+            names = ", ".join(repr(program.name) for program in self.programs)
+            raise InputError(
+                f"holds {names}: choose one with --name" if found else f"holds no model named {name!r}, only {names}"
+            )
+        return found[0]
+
+    def to_bytes(self) -> bytes:
+        if sum(len(program.image) + len(program.graphs) for program in self.programs) > MAX_BYTES * 7 // 8:
+            raise InputError(f"a file holds at most {MAX_BYTES * 7 // 8:,} bytes of weights and commands")
+        description, places = records.dump_with_places(self)
+        return with_header(write_tables(self, len(description), places) + description)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_bytes(Path(path), self.to_bytes())
+
+
+CLASSES = (
+    *(Pack, Program, Config, Preprocessing, Detector, Blob, Port, Tensor),
+    *(AcceleratorSegment, Binding, CommandList, LayerSummary, Task, Cell, Activation),
+    *(HostNode, HostSegment, PoolingSegment, SoftmaxSegment),
 )
 
 
-def load_program(path: str | os.PathLike[str]) -> Program:
+def load_program(path: str | os.PathLike[str], name: str | None = None) -> Program:
+    """`name` picks one of a pack's."""
+    pack = load_pack(path)
+    try:
+        return pack.pick(name)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def load_pack(path: str | os.PathLike[str]) -> Pack:
     content = read_bytes(Path(path), most_bytes=MAX_BYTES)
     try:
         return _parse(content)
@@ -126,23 +129,13 @@ def load_program(path: str | os.PathLike[str]) -> Program:
         raise InputError(f"{path}: {error}") from None
 
 
-def _parse(content: bytes) -> Program:
-    if not MAGIC.startswith(content[: len(MAGIC)]):
-        raise ValueError("not an Amaranet program")
-    if len(content) < HEADER.size:
-        raise ValueError("truncated within its header")
-    _, version, checksum, length = HEADER.unpack_from(content)
-    body = memoryview(content)[HEADER.size :]
-    if version != FORMAT_VERSION:
-        raise ValueError(f"has format version {version}, and this Amaranet reads up to {FORMAT_VERSION}")
-    if len(body) < length:
-        raise ValueError(f"truncated: it has {len(content):,} of its {HEADER.size + length:,} bytes")
-    if zlib.crc32(body) != checksum:
-        raise ValueError("corrupt: its checksum is wrong")
+def _parse(content: bytes) -> Pack:
+    description = find_description(content)
     try:
-        program = records.load(find_description(content), _CLASSES)
+        pack = records.load(description, CLASSES)
     except ValueError as error:
         raise ValueError(f"malformed ({error})") from None
-    if not isinstance(program, Program) or program.memory_bytes > MAX_BYTES:
+    programs = pack.programs if isinstance(pack, Pack) and isinstance(pack.programs, tuple) else ()
+    if not programs or not all(isinstance(each, Program) and each.memory_bytes <= MAX_BYTES for each in programs):
         raise ValueError("malformed (it holds no usable program)")
-    return program
+    return pack

@@ -9,39 +9,47 @@ from typing import Any
 
 import numpy as np
 
-ALIGNMENT = 16
+from amaranet.firmware.sharing import ALIGNMENT, Piece, Store
+
+MAX_BYTES = 1 << 31
+"""Of a file, of all that it holds before sharing, and of the memory that a program runs in."""
+SHARED = {"in_pieces": True}
+"""As a field's metadata: these bytes may be stored in pieces, some of them an earlier record's."""
+
 _LENGTH = struct.Struct("<I")
 _INTEGERS = ("<i1", "<i2", "<i4", "<i8")
 
 
 def dump(value: object) -> bytes:
-    """The JSON's length, the JSON, and then the bytes and integer arrays that it points to."""
+    """The JSON's length, the JSON, and then the bytes and arrays that it points to."""
     return dump_with_places(value)[0]
 
 
-def dump_with_places(value: object) -> tuple[bytes, dict[bytes, int]]:
-    """What `dump` gives, and where in it each `bytes` value starts."""
-    payload = bytearray()
-    starts: dict[bytes, int] = {}
+def dump_with_places(value: object) -> tuple[bytes, dict[bytes, list[Piece]]]:
+    """What `dump` gives, and where in it each `bytes` value lies."""
+    store = Store()
+    places: dict[bytes, list[Piece]] = {}
+    unsettled = False
 
-    def store(content: bytes) -> list[int]:
-        payload.extend(bytes(-len(payload) % ALIGNMENT))
-        payload.extend(content)
-        return [len(payload) - len(content), len(content)]
-
-    def convert(item: Any) -> Any:
+    def convert(item: Any, in_pieces: bool = False) -> Any:
+        nonlocal unsettled
         if is_dataclass(item):
-            return {"type": type(item).__name__, "of": {f.name: convert(getattr(item, f.name)) for f in fields(item)}}
+            shares = any(each.metadata == SHARED for each in fields(item))
+            if shares and unsettled:
+                store.settle()
+            unsettled |= shares
+            values = {each.name: convert(getattr(item, each.name), each.metadata == SHARED) for each in fields(item)}
+            return {"type": type(item).__name__, "of": values}
         if isinstance(item, Enum):
             return {"type": type(item).__name__, "name": item.name}
         if isinstance(item, bytes):
-            starts[item], length = store(item)
-            return {"bytes": [starts[item], length]}
+            if item not in places:
+                places[item] = store.pieces(item) if in_pieces else [store.whole(item)]
+            return {"bytes": places[item]}
         if isinstance(item, np.ndarray):
-            low, high = item.min(initial=0), item.max(initial=0)
-            narrow = next(kind for kind in _INTEGERS if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
-            content = store(item.astype(narrow).tobytes())
-            return {"bytes": content, "stored": narrow, "dtype": item.dtype.name, "shape": item.shape}
+            stored = _narrowest(item)
+            content = store.whole(item.astype(stored).tobytes())
+            return {"bytes": [content], "stored": stored, "dtype": item.dtype.name, "shape": item.shape}
         if isinstance(item, (tuple, list)):
             return [convert(each) for each in item]
         return item.item() if isinstance(item, np.generic) else item
@@ -49,12 +57,29 @@ def dump_with_places(value: object) -> tuple[bytes, dict[bytes, int]]:
     text = json.dumps(convert(value), separators=(",", ":")).encode()
     text += b" " * (-(len(text) + _LENGTH.size) % ALIGNMENT)
     head = _LENGTH.pack(len(text)) + text
-    return head + payload, {content: len(head) + start for content, start in starts.items()}
+    moved = {content: [(len(head) + start, length) for start, length in pieces] for content, pieces in places.items()}
+    return head + store.data, moved
+
+
+def _narrowest(array: np.ndarray) -> str:
+    if array.dtype == np.float32:
+        return "<f4"
+    low, high = array.min(initial=0), array.max(initial=0)
+    return next(kind for kind in _INTEGERS if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
 
 
 def load(content: bytes | memoryview, classes: Iterable[type]) -> Any:
     """Raises ValueError if `content` is not what `dump` writes."""
     known: dict[str, Any] = {kind.__name__: kind for kind in classes}
+    total = 0
+
+    def joined(pieces: list[Piece]) -> bytes:
+        nonlocal total
+        if not all(0 <= start <= start + length <= len(payload) for start, length in pieces):
+            raise ValueError("data lies past the end")
+        if (total := total + sum(length for _, length in pieces)) > MAX_BYTES:
+            raise ValueError(f"its pieces come to more than {MAX_BYTES:,} bytes")
+        return b"".join(payload[start : start + length] for start, length in pieces)
 
     def convert(item: Any) -> Any:
         if isinstance(item, list):
@@ -65,15 +90,12 @@ def load(content: bytes | memoryview, classes: Iterable[type]) -> Any:
             return known[item["type"]](**{name: convert(value) for name, value in item["of"].items()})
         if "name" in item:
             return known[item["type"]][item["name"]]
-        start, length = item["bytes"]
-        raw = payload[start : start + length]
-        if start < 0 or len(raw) != length:
-            raise ValueError("data lies past the end")
+        raw = joined(item["bytes"])
         if "shape" not in item:
-            return bytes(raw)
+            return raw
         kind = np.dtype(item["dtype"]).str.replace("|", "<")
-        if item["stored"] not in _INTEGERS or kind not in _INTEGERS:
-            raise ValueError("an array is not of integers")
+        if not {item["stored"], kind} <= set(_INTEGERS) and not item["stored"] == kind == "<f4":
+            raise ValueError("an array is neither of integers nor of float32")
         return np.frombuffer(raw, item["stored"]).astype(kind).reshape(item["shape"])
 
     try:

@@ -1,30 +1,120 @@
-"""Takes frames through a program's segments in order."""
+"""Takes frames through a program's segments."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
+from amaranet.errors import InputError
+from amaranet.firmware.cell import Cell
 from amaranet.firmware.host import run_host_segment
 from amaranet.firmware.ports import from_tensor, to_tensor
 from amaranet.firmware.program import AcceleratorSegment, Program
+from amaranet.firmware.recurrence import run_cell
+from amaranet.firmware.segments import Blob, Port
 
 Blobs = Mapping[str, np.ndarray]
 Tensors = Mapping[str, NDArray[np.int8]]
+Results = list[dict[str, np.ndarray]]
 Accelerate = Callable[[int, Sequence[Tensors]], Sequence[Tensors]]
-"""Gives the output tensors of the segment with this index, for each frame's input tensors."""
+"""Gives the output tensors of the segment with this index, for the input tensors of each of a task's items."""
+Compute = Callable[[Sequence[Tensors]], Sequence[Tensors]]
+"""The same for one segment, and any number of items."""
 
 
-def run_frames(program: Program, frames: Sequence[Blobs], accelerate: Accelerate) -> list[dict[str, np.ndarray]]:
-    """The model's outputs for each of up to a batch of frames."""
+def run_frames(
+    program: Program, frames: Sequence[Blobs], accelerate: Accelerate, regions: Counter[int] | None = None
+) -> Results:
+    """The model's outputs for each frame. `regions` counts those that each host segment has worked on."""
     known = [dict(blobs) for blobs in frames]
-    for index, segment in enumerate(program.segments):
-        if isinstance(segment, AcceleratorSegment):
-            inputs, outputs = ([binding.port for binding in side] for side in (segment.inputs, segment.outputs))
-            tensors = [{port.tensor.name: to_tensor(port, blobs[port.blob.name]) for port in inputs} for blobs in known]
-            for blobs, results in zip(known, accelerate(index, tensors), strict=True):
-                blobs.update({port.blob.name: from_tensor(port, results[port.tensor.name]) for port in outputs})
-        else:
-            for blobs in known:
-                blobs.update(run_host_segment(segment, blobs))
+    for index in range(len(program.segments)):
+        for blobs, results in zip(known, run_step(program, index, known, accelerate, regions), strict=True):
+            blobs.update(results)
     return [{blob.name: blobs[blob.name] for blob in program.outputs} for blobs in known]
+
+
+def run_step(
+    program: Program, index: int, frames: Sequence[Blobs], accelerate: Accelerate, regions: Counter[int] | None = None
+) -> Results:
+    """One segment's outputs for each frame."""
+    segment = program.segments[index]
+    if not isinstance(segment, AcceleratorSegment):
+        results = [run_host_segment(segment, blobs) for blobs in frames]
+        counted = [blob.name for blob in (*segment.input_blobs, *segment.output_blobs) if blob.per_region]
+        if counted and regions is not None:
+            regions[index] += sum(len({**old, **new}[counted[0]]) for old, new in zip(frames, results, strict=True))
+        return results
+
+    def compute(items: Sequence[Tensors]) -> list[Tensors]:
+        return [each for some in segment.portions(len(items)) for each in accelerate(index, [items[i] for i in some])]
+
+    inputs, outputs = ([binding.port for binding in side] for side in (segment.inputs, segment.outputs))
+    return through_ports(inputs, outputs, segment.cell, frames, compute)
+
+
+def through_ports(
+    inputs: Sequence[Port], outputs: Sequence[Port], cell: Cell | None, frames: Sequence[Blobs], compute: Compute
+) -> Results:
+    """Cuts the frames' blobs into items, and joins the results."""
+    if cell:
+        (state,), (products,) = ([port.tensor for port in side] for side in (inputs, outputs))
+
+        def multiply(rows: NDArray[np.int8]) -> NDArray[np.int8]:
+            results = compute([{state.name: row.reshape(state.shape)} for row in rows])
+            return np.stack([each[products.name].ravel() for each in results])
+
+        return run_cell(cell, frames, multiply)
+
+    items = [_items(inputs, blobs) for blobs in frames]
+    results = iter(compute([item for some in items for item in some]))
+    return [_joined(outputs, list(islice(results, len(some)))) for some in items]
+
+
+def _items(ports: Sequence[Port], blobs: Blobs) -> list[Tensors]:
+    if not (ports and ports[0].blob.per_region):
+        return [{port.tensor.name: to_tensor(port, blobs[port.blob.name]) for port in ports}]
+    counts = {port.blob.name: len(blobs[port.blob.name]) for port in ports}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"a segment's inputs must have a row for each region, but they have {counts}")
+    return [
+        {port.tensor.name: to_tensor(port, blobs[port.blob.name][region, None]) for port in ports}
+        for region in range(counts[ports[0].blob.name])
+    ]
+
+
+def _joined(ports: Sequence[Port], items: Sequence[Tensors]) -> dict[str, np.ndarray]:
+    def joined(port: Port) -> np.ndarray:
+        values, blob = [from_tensor(port, item[port.tensor.name]) for item in items], port.blob
+        return np.concatenate([np.empty((0, *blob.shape[1:]), blob.dtype), *values]) if blob.per_region else values[0]
+
+    return {port.blob.name: joined(port) for port in ports}
+
+
+def step_inputs(program: Program, index: int, given: Blobs) -> dict[str, np.ndarray]:
+    """What a segment reads of a caller's own blobs, checked, and in the model's types."""
+    if not isinstance(index, int | np.integer) or not 0 <= index < len(program.segments):
+        raise InputError(f"{program.name} has the segments 0 to {len(program.segments) - 1}, and no segment {index!r}")
+    wanted = program.segments[index].input_blobs
+    if missing := [blob.name for blob in wanted if blob.name not in given]:
+        raise InputError(f"segment {index} of {program.name} needs '{missing[0]}', which was not given")
+    return {blob.name: _as_blob(blob, given[blob.name]) for blob in wanted}
+
+
+def _as_blob(blob: Blob, given: object) -> np.ndarray:
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise InputError(f"the rows of '{blob.name}' differ in length") from None
+    if blob.per_region and values.shape == (0,):
+        values = values.reshape(0, *blob.shape[1:]).astype(blob.dtype)
+    fits = values.ndim == len(blob.shape) and all(a in (-1, b) for a, b in zip(blob.shape, values.shape, strict=True))
+    if not fits and blob.shape != (-1,):
+        raise InputError(f"'{blob.name}' has the shape {blob.shape}, not {values.shape}")
+    kind = np.dtype(blob.dtype).kind
+    if values.dtype.kind not in ("fiu" if kind == "f" else "biu") or (
+        kind != "f" and (values.astype(blob.dtype) != values).any()
+    ):
+        raise InputError(f"'{blob.name}' is {blob.dtype}, which cannot hold these {values.dtype} values")
+    return values.astype(blob.dtype, copy=False)

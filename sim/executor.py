@@ -1,5 +1,6 @@
 """Runs a program's accelerator segments on a backend, and compares the RTL with the NumPy reference."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from amaranet.hw.commands import Queue
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.registers import Activity
 from amaranet.sim.backends import RTL_BACKENDS, RunSegment, board_backend
-from amaranet.sim.reference import evaluate
+from amaranet.sim.reference import evaluate_all
+from amaranet.sim.session import SegmentRun
 
 BACKENDS = (*RTL_BACKENDS, "numpy")
 
@@ -55,17 +57,28 @@ class Executor:
         self.total_activities = np.zeros(len(Activity), np.int64)
         self.activities: dict[int, NDArray[np.int64]] = {}
         """For each segment that a bench has recorded, cycles by layer and Activity."""
+        self.starts: Counter[tuple[int, int]] = Counter()
+        """By a segment's index, and the number of items that it was started on."""
+        self.host_regions: Counter[int] = Counter()
+        """For `run_frames` to count in."""
+        self.segment_cycles: Counter[int] = Counter()
+        self.last_run: SegmentRun | None = None
 
-    def reference(self, index: int, inputs: Tensors) -> Tensors:
-        tensors = evaluate(self._subgraphs[index], inputs)
-        return {port.tensor.name: tensors[port.tensor.name] for port in self._subgraphs[index].outputs}
+    def reference(self, index: int, frames: Sequence[Tensors]) -> list[Tensors]:
+        names = [port.tensor.name for port in self._subgraphs[index].outputs]
+        return [{name: each[name] for name in names} for each in evaluate_all(self._subgraphs[index], frames)]
 
     def accelerate(self, index: int, frames: Sequence[Tensors]) -> Sequence[Tensors]:
-        expected = [self.reference(index, inputs) for inputs in frames]
+        """One start."""
+        expected = self.reference(index, frames)
+        self.starts[index, len(frames)] += 1
         if self._run_segment is None:
             return expected
-        run = self._run_segment(index, frames, lambda completed: self._report_progress(index, completed))
+        owners = self._segments[index].task_for(len(frames)).queues[Queue.COMPUTE].layers
+        run = self._run_segment(index, frames, lambda completed: self._report_progress(index, owners, completed))
+        self.last_run = run
         self.cycles += run.counters.cycles
+        self.segment_cycles[index] += run.counters.cycles
         self.read_bytes += run.counters.read_bytes
         self.write_bytes += run.counters.write_bytes
         self.seconds += run.seconds
@@ -73,7 +86,7 @@ class Executor:
         if run.recording:
             segment = self._segments[index]
             by_layer = self.activities.setdefault(index, np.zeros((len(segment.layers), len(Activity)), np.int64))
-            np.add.at(by_layer, segment.queues[Queue.COMPUTE].layers, run.recording.activities)
+            np.add.at(by_layer, owners, run.recording.activities)
         for ours, theirs in zip(run.outputs, expected, strict=True):
             for name, values in ours.items():
                 if not self.mismatch and len(wrong := np.argwhere(values != theirs[name])):
@@ -81,11 +94,10 @@ class Executor:
                     self.mismatch = Mismatch(name, first, int(values[first]), int(theirs[name][first]), len(wrong))
         return run.outputs
 
-    def _report_progress(self, index: int, completed: int) -> None:
+    def _report_progress(self, index: int, owners: NDArray[np.int32], completed: int) -> None:
         counts = {i: len(segment.queues[Queue.COMPUTE].layers) for i, segment in self._segments.items()}
-        if counts[index]:
-            segment = self._segments[index]
-            layer = segment.layers[segment.queues[Queue.COMPUTE].layers[min(completed, counts[index] - 1)]]
+        if len(owners):
+            layer = self._segments[index].layers[owners[min(completed, len(owners) - 1)]]
             self.on_layer(
                 layer.name, (completed + sum(n for i, n in counts.items() if i < index)) / sum(counts.values())
             )

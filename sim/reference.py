@@ -3,7 +3,7 @@
 It shares no code with the scheduler or the RTL, so agreement with it checks both.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import singledispatch
 from weakref import WeakKeyDictionary
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amaranet.compiler import graph
+from amaranet.firmware.segments import Tensor
 from amaranet.hw.rounding import Rounding
 
 Map = NDArray[np.int8]
@@ -23,15 +24,33 @@ _filter_matrices: WeakKeyDictionary[graph.Layer, np.ndarray] = WeakKeyDictionary
 
 def evaluate(subgraph: graph.Subgraph, inputs: Mapping[str, Map]) -> dict[str, Map]:
     """Every tensor of `subgraph`, by name, from its input tensors. All are height x width x channels."""
-    tensors = {}
-    for port in subgraph.inputs:
-        value = inputs[port.tensor.name]
-        if value.shape != port.tensor.shape or value.dtype != np.int8:
-            raise ValueError(f"{port.tensor.name} is int8 {port.tensor.shape}, not {value.dtype} {value.shape}")
-        tensors[port.tensor.name] = value
+    return evaluate_all(subgraph, [inputs])[0]
+
+
+def evaluate_all(subgraph: graph.Subgraph, items: Sequence[Mapping[str, Map]]) -> list[dict[str, Map]]:
+    """The same for several frames or regions. A dense layer takes them as one matrix, to read its weights once."""
+    known = [{port.tensor.name: _checked(port.tensor, inputs) for port in subgraph.inputs} for inputs in items]
     for layer in subgraph.layers:
-        tensors[layer.output.name] = evaluate_layer(layer, *(tensors[tensor.name] for tensor in layer.inputs))
-    return tensors
+        operands = [[tensors[tensor.name] for tensor in layer.inputs] for tensors in known]
+        if len(items) > 1 and isinstance(layer, graph.Conv) and _is_dense(layer):
+            rows = _centred(layer, np.stack([x for (x,) in operands]))
+            outputs = list(requantise(_grouped_product(rows[:, None], _filters(layer)), layer.requantisation)[:, None])
+        else:
+            outputs = [evaluate_layer(layer, *each) for each in operands]
+        for tensors, output in zip(known, outputs, strict=True):
+            tensors[layer.output.name] = output
+    return known
+
+
+def _checked(tensor: Tensor, inputs: Mapping[str, Map]) -> Map:
+    value = inputs[tensor.name]
+    if value.shape != tensor.shape or value.dtype != np.int8:
+        raise ValueError(f"{tensor.name} is int8 {tensor.shape}, not {value.dtype} {value.shape}")
+    return value
+
+
+def _is_dense(layer: graph.Conv) -> bool:
+    return layer.window == graph.Window(layer.inputs[0].shape[:2]) and layer.output.shape[:2] == (1, 1)
 
 
 def requantise(sums: np.ndarray, rule: graph.Requantisation, rows: slice = slice(None)) -> Map:

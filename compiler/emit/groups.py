@@ -12,6 +12,7 @@ from amaranet.compiler.lower.passes import Buffer, Pass, Stage
 from amaranet.compiler.schedule.choices import Tiled, Tiling
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.geometry import Reduction, blocking_of, split
+from amaranet.compiler.schedule.stacking import stacked
 from amaranet.compiler.schedule.strips import Residence, StripPlan
 from amaranet.compiler.schedule.tiles import tile_rings
 from amaranet.hw.commands import Opcode
@@ -25,15 +26,18 @@ def emit_groups(
     pool: Pool,
     owners: Mapping[Stage, int],
     goal: Goal,
+    frames: int | None = None,
 ) -> CommandStream:
+    """For the first `frames` of the batch. However many, the blocks of parameters are the same."""
+    frames = frames or goal.batch
     emitter = _GroupEmitter(addresses, memory_words, pool, owners, goal)
     for group in groups:
         if isinstance(group, Tiled):
             emitter.stream.owner = owners[group.stage]
             for each, tiling in zip(group.stage.passes, group.tilings, strict=True):
-                emitter.tiled(each, tiling)
+                emitter.tiled(each, tiling, frames)
         else:
-            emitter.fused(group)
+            emitter.fused(group, frames)
     return emitter.stream
 
 
@@ -60,9 +64,13 @@ class _GroupEmitter:
         """Groups fill ImageCache from opposite ends in turn, so that one can load while the last still computes."""
         return self._config.image_words - address - words if self._from_top else address
 
-    def tiled(self, each: Pass, tiling: Tiling) -> None:
+    def tiled(self, each: Pass, tiling: Tiling, frames: int) -> None:
+        rows = len(each.rows)
+        each, goal = stacked(each, self._goal)
+        if goal.batch < self._goal.batch:
+            rows, frames = rows * frames, 1
         self._from_top = not self._from_top
-        shapes, rings, address = tile_rings(each, tiling, self._goal), {}, 0
+        shapes, rings, address = tile_rings(each, tiling, goal), {}, 0
         for role in ("source", "residual", "output"):
             if view := getattr(each, role):
                 shape = getattr(shapes, role)
@@ -72,7 +80,7 @@ class _GroupEmitter:
                 address += shape.words
         blocking = blocking_of(each, tiling, shapes.source, self._config)
 
-        for tile, frame in _tiles(each, tiling, self._goal.batch):
+        for tile, frame in _tiles(each, tiling, frames, rows):
             ends_map = (tile.rows.stop, tile.columns.stop) == (len(each.rows), len(each.columns))
 
             def source(part: Reduction, tile: Piece = tile, frame: int = frame) -> Ring:
@@ -85,7 +93,7 @@ class _GroupEmitter:
             if ends_map or not each.pool:
                 self._mover.move(Opcode.STORE, output, tile.output_box, frame)
 
-    def fused(self, plan: StripPlan) -> None:
+    def fused(self, plan: StripPlan, frames: int) -> None:
         self._from_top = not self._from_top
         word, stages = self._config.bus_bytes, plan.group.stages
         rings = {}
@@ -94,7 +102,7 @@ class _GroupEmitter:
             rings[home] = Ring(home.buffer, box, shape, self._base(plan.addresses[home], shape.words), self._config)
         blockings = {each: plan.blocking(stage, each) for stage in stages for each in stage.passes}
 
-        for frame in range(self._goal.batch):
+        for frame in range(frames):
             for strip, (index, stage) in product(range(plan.group.strips), enumerate(stages)):
                 self.stream.owner = self._owners[stage]
                 for home, ring in rings.items():
@@ -120,13 +128,11 @@ def _box(home: Residence, rows: range, words: range, word: int) -> Box:
     return Box(rows, range(home.buffer.width), range(words.start * word, words.stop * word))
 
 
-def _tiles(each: Pass, tiling: Tiling, frames: int) -> Iterator[tuple[Piece, int]]:
+def _tiles(each: Pass, tiling: Tiling, frames: int, height: int) -> Iterator[tuple[Piece, int]]:
     """Rows are the innermost of the pixels' loops, so that neighbouring tiles share the rows that they both read."""
     channels = split(range(each.channels), tiling.output_channels)
     pixels = list(
-        product(
-            range(frames), split(range(len(each.columns)), tiling.columns), split(range(len(each.rows)), tiling.rows)
-        )
+        product(range(frames), split(range(len(each.columns)), tiling.columns), split(range(height), tiling.rows))
     )
     pairs = product(channels, pixels) if tiling.order == "channels" else ((c, p) for p in pixels for c in channels)
     return ((Piece(each, rows, columns, some), frame) for some, (frame, columns, rows) in pairs)

@@ -97,7 +97,7 @@ class Mover:
     def address(self, buffer: Buffer, frame: int, row: int, column: int, channel: int) -> int:
         rows = frame * buffer.height + row
         within_row = (column * buffer.pixel_bytes + channel) // self._word
-        return self._addresses[buffer] + rows * buffer.row_words(self._word) + within_row
+        return self._addresses[buffer.frames_of or buffer] + rows * buffer.row_words(self._word) + within_row
 
     def move(self, opcode: Opcode, ring: Ring, box: Box, frame: int) -> None:
         buffer = ring.buffer

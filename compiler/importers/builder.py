@@ -31,6 +31,7 @@ class ModelBuilder:
         self._weight_bytes = 0
 
     def shape(self, tensor: str) -> tuple[int, ...]:
+        """A size that depends on the data, such as the number of regions, is 0."""
         return tuple(dimension.dim_value for dimension in self._types[tensor].tensor_type.shape.dim)
 
     def value(self, tensor: str) -> NDArray[Any] | None:
@@ -59,9 +60,16 @@ class ModelBuilder:
 
         An operand is a tensor's name, "" for one left out, or a value. Python's floats become float32.
         """
+        return self.node_of_several(op, name, 1, *operands, **attributes)[0]
+
+    def node_of_several(
+        self, op: str, name: str, outputs: int, *operands: str | ArrayLike, **attributes: Any
+    ) -> list[str]:
+        """The same with several outputs."""
         name = self._unused(name)
+        names = [name, *(self._unused(f"{name}/output{index}") for index in range(1, outputs))]
         inputs = [self._operand(f"{name}/operand{index}", operand) for index, operand in enumerate(operands)]
-        node = helper.make_node(op, inputs, [name], name, **attributes)
+        node = helper.make_node(op, inputs, names, name, **attributes)
         try:
             kinds = onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(op, OPSET),
@@ -73,9 +81,9 @@ class ModelBuilder:
             shapes = [self.shape(tensor) for tensor in inputs if tensor]
             raise InputError(f"{op} cannot take inputs of shapes {shapes}: {str(error).splitlines()[0]}") from None
         if op != "DequantizeLinear" and all(map(self._is_shape_operand, inputs)):
-            return self._folded(node)
+            return [self._folded(node)]
         self.model.graph.node.append(node)
-        return self._declare(name, kinds[name])
+        return [self._declare(each, kinds[each]) for each in names]
 
     def finish(self, outputs: Sequence[str], names: Mapping[str, str] | None = None) -> onnx.ModelProto:
         """The model. `names` renames tensors at the last moment, displacing any others that have those names."""
@@ -126,7 +134,7 @@ class ModelBuilder:
     def _declare(self, name: str, kind: onnx.TypeProto) -> str:
         self._types[name] = kind
         shape = self.shape(name)
-        if min(shape, default=1) < 1:
+        if any(size.HasField("dim_value") and size.dim_value < 1 for size in kind.tensor_type.shape.dim):
             raise InputError(f"{name!r} would have the shape {shape}, with nothing in it; is the input too small?")
         limits.check_tensor_size(name, shape)
         return name

@@ -40,7 +40,7 @@ def seed_weights(model: onnx.ModelProto, inputs: Mapping[str, NDArray[np.float32
             for name in node.input[1:]:
                 constants[name].CopyFrom(numpy_helper.from_array(operands[name], name))
         else:
-            values[node.output[0]] = _run(model, node, operands)
+            values.update(zip(node.output, _run(model, node, operands), strict=True))
         values = {name: value for name, value in values.items() if last_reader.get(name, -1) > index}
 
 
@@ -51,7 +51,7 @@ def _seed_layer(
     _, weights, *biases = node.input
     operands[weights] = random.standard_normal(operands[weights].shape, np.float32)
     operands.update({bias: np.zeros_like(operands[bias]) for bias in biases})
-    output = _run(model, node, operands)
+    (output,) = _run(model, node, operands)
 
     channels = output.shape[1]
     by_channel = np.moveaxis(output, 1, 0).reshape(channels, -1)
@@ -69,12 +69,12 @@ def _seed_layer(
     return output
 
 
-def _run(model: onnx.ModelProto, node: onnx.NodeProto, operands: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+def _run(model: onnx.ModelProto, node: onnx.NodeProto, operands: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         for name, value in operands.items()
     ]
-    graph = helper.make_graph([node], node.name, inputs, [helper.make_empty_tensor_value_info(node.output[0])])
+    graph = helper.make_graph([node], node.name, inputs, list(map(helper.make_empty_tensor_value_info, node.output)))
     alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
     with blaming(f"layer {node.name!r}"):
-        return np.array(open_session(alone.SerializeToString()).run(None, dict(operands))[0])
+        return list(map(np.array, open_session(alone.SerializeToString()).run(None, dict(operands))))

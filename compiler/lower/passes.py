@@ -28,6 +28,8 @@ class Buffer:
     height: int
     width: int
     pixel_bytes: int
+    frames_of: "Buffer | None" = None
+    """The buffer whose frames, one below another, are this one's rows."""
 
     def row_words(self, word: int) -> int:
         return ceil_div(self.width * self.pixel_bytes, word)

@@ -163,11 +163,11 @@ def _route(view: View, index: np.ndarray) -> Route | None:
         moves = layout.find_moves(view.source.shape, index)
         return (view.source, moves) if moves else None
     blob, grid = view.source.blob, _entry_grid(view.source, view)
-    if index.size == prod(blob.shape) and (axes := layout.entry_axes(index)):
+    if index.size == prod(blob.item_shape) and (axes := layout.entry_axes(index)):
         height, width, depth = index.shape
         still = Moves(((0, 0),), (1, 1), (height, width), tuple(range(depth)))
         return Port(blob, Tensor("", (height, width, depth), *grid), axes), still
-    for option in layout.arrangements(blob.shape):
+    for option in layout.arrangements(blob.item_shape):
         shape = (option.height, option.width, option.shape[option.channel_axis])
         axes = layout.port_axes(option.index(), shape)
         if axes and (moves := layout.find_moves(shape, option.index().ravel()[index])):

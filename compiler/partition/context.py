@@ -89,7 +89,7 @@ class Context:
     def _entering(self, name: str, grid: Grid | None, table: np.ndarray) -> View:
         blob = self.network.blobs[name]
         origin = Node(name, "Input", (), (name,))
-        return View(Entry(blob, grid), positions(blob.shape), table, grid, (origin,), blob.dtype == "uint8")
+        return View(Entry(blob, grid), positions(blob.item_shape), table, grid, (origin,), blob.dtype == "uint8")
 
 
 Mapped = tuple[Tensor, Arrangement]

@@ -15,6 +15,7 @@ from amaranet.compiler.partition.convolution import place_convolution, place_den
 from amaranet.compiler.partition.elementwise import place_elementwise, place_scale
 from amaranet.compiler.partition.movement import place_concat, place_movement
 from amaranet.compiler.partition.pooling import place_pad, place_pool, place_reduction
+from amaranet.compiler.partition.regions import host_reads, keeps_regions_apart
 from amaranet.compiler.partition.rules import Refusal, Rule, require
 from amaranet.compiler.partition.views import State, View
 from amaranet.firmware.segments import Port, Tensor
@@ -52,10 +53,13 @@ def check_node(network: Network, node: Node) -> None:
     """The rules that need no more than the node. Its note may name a rule, as the quantiser leaves one."""
     if pinned := Rule.from_reason(node.note):
         raise Refusal(pinned)
+    # One that meets the rule is a host node here, and gets a segment of its own later.
+    require(node.op not in rules.RECURRENT.ops, Rule.RECURRENCE)
     require(node.op in _HANDLERS, Rule.OPERATOR)
     require(
         all(network.is_static(name) for name in (*network.variables(node), *node.outputs) if name), Rule.STATIC_SHAPE
     )
+    require(keeps_regions_apart(network, node), Rule.STATIC_SHAPE)
     require(network.variables(node), Rule.OPERATOR)
 
 
@@ -103,7 +107,7 @@ class _Demand:
                 wanted += self._bring_to_life(self.exits[name].tensor)
             except Refusal as refusal:
                 self.host[node] = self.context.refusals.get(node, refusal.rule)
-                wanted += node.reads
+                wanted += host_reads(self.network, node)
         # A node with several outputs may have one that could leave by a port and one that could not.
         exits = {name: port for name, port in self.exits.items() if self.network.producers[name] not in self.host}
         self.live.clear()

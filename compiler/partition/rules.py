@@ -8,6 +8,7 @@ from enum import Enum
 
 from amaranet.compiler.linear import MAX_SHARED_RANGE_RATIO
 from amaranet.compiler.rewrite.fold import RESHAPES
+from amaranet.compiler.rewrite.recurrent import MOST_GATE_VALUES
 
 MAX_ADD_STEP_RATIO = 32
 MAX_PIXEL_OFFSETS = 64
@@ -21,7 +22,7 @@ class Rule(Enum):
         "replace it with one that `check --limits` lists, or cut the model before it with --outputs",
     )
     STATIC_SHAPE = (
-        "shapes must not depend on the data",
+        "shapes must not depend on the data, but for the number of regions of interest",
         "export the part after the data-dependent step as a model of its own, with fixed shapes",
     )
     ONE_FRAME = ("a map's batch dimension must be 1", "export the model with a batch of 1, or a dynamic one")
@@ -74,6 +75,15 @@ class Rule(Enum):
     AFTER_HOST = (
         "a light operator that follows a host node, or that feeds one after the last layer, stays with it",
         "remove that host node, or cut the model before it with --outputs",
+    )
+    RECURRENCE = (
+        f"a recurrent layer needs fixed shapes, constant weights, at most {MOST_GATE_VALUES:,} gate values, lengths that "
+        "are whole or an input, and Sigmoid, HardSigmoid, Tanh or Relu",
+        "export it with a fixed number of steps",
+    )
+    REGION_POOLING = (
+        "the driver cuts regions of interest out of a map",
+        "none is needed, and it takes no ONNX Runtime",
     )
     FINAL_SOFTMAX = (
         "the driver computes a final softmax",
@@ -167,8 +177,16 @@ MOVEMENTS = Family(
 )
 PAD = Family(("Pad",), "the next layer's padding, or a copy", (Rule.CONSTANT_PARAMETERS, Rule.ZERO_PADDING))
 SCALES = Family(("QuantizeLinear", "DequantizeLinear"), "the scale of a layer's output, or a table")
+RECURRENT = Family(
+    ("LSTM", "GRU", "RNN"),
+    "a dense layer for all the inputs, then a recurrent segment; the driver applies the gates",
+    (Rule.RECURRENCE,),
+)
 
-FAMILIES = (CONVOLUTIONS, DENSE, POOLS, REDUCTIONS, ARITHMETIC, PRELU, FUNCTIONS, CONCAT, MOVEMENTS, PAD, SCALES)
+FAMILIES = (
+    *(CONVOLUTIONS, DENSE, RECURRENT, POOLS, REDUCTIONS),
+    *(ARITHMETIC, PRELU, FUNCTIONS, CONCAT, MOVEMENTS, PAD, SCALES),
+)
 
 HEAVY = CONVOLUTIONS.ops + DENSE.ops + POOLS.ops + REDUCTIONS.ops
 """The operators that are worth a segment. The others are light."""

@@ -1,33 +1,55 @@
 """Groups placed layers and host nodes into as few segments as their dependencies allow."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from amaranet.compiler.graph import Graph, Layer, Subgraph
-from amaranet.compiler.linear import count_macs
-from amaranet.compiler.network import NOT_A_TENSOR, Network, Node
+from amaranet.compiler.network import NOT_A_TENSOR, Names, Network, Node
 from amaranet.compiler.partition.place import Placement
+from amaranet.compiler.partition.recurrent import node_macs, recurrent_subgraph
+from amaranet.compiler.partition.regions import heads_of, host_reads, pooling_segment
 from amaranet.compiler.partition.rules import SCALES
 from amaranet.compiler.partition.softmax import final_softmaxes
+from amaranet.compiler.rewrite.recurrent import is_split
+from amaranet.compiler.rewrite.regions import BOX_VALUES, most_regions
 from amaranet.compiler.runtime import blaming
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
-from amaranet.firmware.segments import Blob, HostNode, HostSegment, Port, SoftmaxSegment, Tensor
+from amaranet.firmware.segments import Blob, HostNode, HostSegment, OnHost, Port, Tensor
 
 Step = Layer | Node
 
 
 def make_graph(network: Network, placement: Placement) -> Graph:
-    stages = _stages(placement)
-    softmaxes = final_softmaxes(network, placement)
-    ports = _Ports(network, placement, stages)
-    segments: list[Subgraph | HostSegment | SoftmaxSegment] = []
+    stages, heads, names = _stages(placement), heads_of(placement.layers, placement.entries), network.names()
+    ports = _Ports(names, placement, stages, heads)
+    segments: list[Subgraph | OnHost] = []
     for stage in sorted(set(stages.values())):
-        if layers := [layer for layer in placement.layers if stages[layer] == stage]:
-            segments.append(ports.subgraph(layers))
-        elif not softmaxes:
-            segments.append(_host_segment(network, placement, [n for n in placement.host if stages[n] == stage]))
-    return Graph(_blobs(network, network.inputs), _blobs(network, network.outputs), (*segments, *softmaxes))
+        layers = [layer for layer in placement.layers if stages[layer] == stage]
+        for head in sorted({heads.get(layer, -1) for layer in layers}):
+            segments.append(ports.subgraph([layer for layer in layers if heads.get(layer, -1) == head]))
+        for nodes in _host_groups(network, [node for node in placement.host if stages[node] == stage]):
+            if is_split(network, nodes[0]):
+                segments.append(recurrent_subgraph(network, nodes[0], names))
+            elif pooling := pooling_segment(network, nodes[0]):
+                segments.append(pooling)
+            else:
+                segments += final_softmaxes(network, placement, nodes) or [_host_segment(network, placement, nodes)]
+    inputs, outputs = _blobs(network, network.inputs), _blobs(network, network.outputs)
+    return Graph(inputs, outputs, tuple(segments), most_regions(network))
+
+
+def _host_groups(network: Network, nodes: Sequence[Node]) -> list[list[Node]]:
+    """A recurrent layer stands alone, and so does the node that takes boxes, so that a caller can give its own."""
+    levels: dict[str, int] = {}
+    groups: dict[tuple[int, int], list[Node]] = {}
+    for position, node in enumerate(nodes, 1):
+        alone = node.op in BOX_VALUES or is_split(network, node)
+        level = max((levels.get(name, 0) for name in node.reads), default=0)
+        groups.setdefault((level, position if alone else 0), []).append(node)
+        levels.update(dict.fromkeys(node.outputs, level + alone))
+    return [groups[key] for key in sorted(groups)]
 
 
 def _stages(placement: Placement) -> dict[Step, int]:
@@ -57,15 +79,17 @@ def _stages(placement: Placement) -> dict[Step, int]:
 class _Ports:
     """The placement's ports, and more for the tensors that pass from one accelerator segment to another."""
 
-    def __init__(self, network: Network, placement: Placement, stages: dict[Step, int]) -> None:
+    def __init__(self, names: Names, placement: Placement, stages: dict[Step, int], heads: Container[Layer]) -> None:
         self.entries = dict(placement.entries)
         self.exits = list(placement.exits.values())
-        names = network.names()
         made_in = {layer.output: stages[layer] for layer in placement.layers}
         for layer in placement.layers:
             for tensor in layer.inputs:
                 if tensor not in self.entries and made_in[tensor] != stages[layer]:
-                    port = Port(Blob(names.fresh(f"{tensor.name}/int8"), tensor.shape, "int8"), tensor, (0, 1, 2))
+                    shape = (-1, *tensor.shape) if layer in heads else tensor.shape
+                    port = Port(
+                        Blob(names.fresh(f"{tensor.name}/int8"), shape, "int8", layer in heads), tensor, (0, 1, 2)
+                    )
                     self.entries[tensor] = port
                     self.exits.append(port)
 
@@ -80,17 +104,22 @@ def _host_segment(network: Network, placement: Placement, nodes: list[Node]) -> 
     own = set(nodes)
     made = dict.fromkeys(name for node in nodes for name in node.outputs if name)
     wanted = {*network.outputs, *(port.blob.name for port in placement.entries.values())}
-    wanted.update(name for node in placement.host if node not in own for name in node.reads)
+    wanted.update(name for node in placement.host if node not in own for name in host_reads(network, node))
     inputs = list(dict.fromkeys(name for node in nodes for name in network.variables(node) if name not in made))
     outputs = [name for name in made if name in wanted]
     for name in outputs:
         if network.blobs[name].dtype == NOT_A_TENSOR:
             raise InputError(f"'{name}' is not a tensor, so it cannot pass between segments")
-    model = network.part(nodes, inputs, outputs).to_onnx().SerializeToString()
+    model = replace(network, max_regions=None).part(nodes, inputs, outputs).to_onnx().SerializeToString()
     with blaming("the host's part of the model"):
         open_session(model)
     listed = [node for node in nodes if node.op not in SCALES.ops] or nodes
-    records = tuple(HostNode(n.name, n.op, placement.host[n].reason, count_macs(network, n)) for n in listed)
+
+    def record(node: Node) -> HostNode:
+        per_region = any(network.blobs[name].per_region for name in node.outputs if name)
+        return HostNode(node.name, node.op, placement.host[node].reason, node_macs(network, node), per_region)
+
+    records = tuple(map(record, listed))
     return HostSegment(_blobs(network, inputs), _blobs(network, outputs), records, model)
 
 

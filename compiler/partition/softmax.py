@@ -1,5 +1,6 @@
 """Finds a classifier's final softmax, which the driver computes without ONNX Runtime."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from amaranet.compiler.network import Network, Node
@@ -11,14 +12,14 @@ from amaranet.compiler.rewrite.fold import RESHAPES
 from amaranet.firmware.segments import HostNode, SoftmaxSegment
 
 
-def final_softmaxes(network: Network, placement: Placement) -> list[SoftmaxSegment]:
-    """Segments for all of the host's nodes, if final softmaxes are all that it has, and otherwise none."""
+def final_softmaxes(network: Network, placement: Placement, nodes: Sequence[Node]) -> list[SoftmaxSegment]:
+    """Segments for all of these host nodes, if final softmaxes are all that they are, and otherwise none."""
     segments, covered = [], 0
-    for node in placement.host:
+    for node in nodes:
         if node.op == "Softmax" and node.inputs[0] in placement.exits and (found := _follow(network, node)):
             segments.append(found[0])
             covered += found[1]
-    return segments if covered == len(placement.host) else []
+    return segments if covered == len(nodes) else []
 
 
 def _follow(network: Network, softmax: Node) -> tuple[SoftmaxSegment, int] | None:
@@ -40,7 +41,8 @@ def _follow(network: Network, softmax: Node) -> tuple[SoftmaxSegment, int] | Non
     segment = SoftmaxSegment(scores, result, record, softmax.attributes.get("axis", -1) % len(scores.shape))
     if grids and (grid := grids.pop()):
         segment = replace(segment, scale=grid.scale, zero_point=grid.zero_point)
-    return (segment, count) if scores.dtype == "float32" else None
+    by_region = scores.per_region == result.per_region and (segment.axis > 0 or not scores.per_region)
+    return (segment, count) if scores.dtype == "float32" and by_region else None
 
 
 def _is_float(network: Network, *names: str) -> bool:

@@ -1,5 +1,6 @@
 """Runs the float network on the calibration frames. Only running totals are kept, however many frames there are."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -66,19 +67,22 @@ def extremes_and_means(
     """The lowest and highest of each `ranged` value, and zero; and the mean of each channel of the `averaged` ones."""
     extremes: dict[str, np.ndarray] = {}
     sums: dict[str, np.ndarray] = {}
-    count = 0
+    counts: Counter[str] = Counter()
     for values in frames:
-        count += 1
         for name in ranged:
             axes = _pixel_axes(values[name]) if by_channel else None
-            low, high = values[name].min(axes), values[name].max(axes)
+            # A frame may have no regions.
+            low, high = values[name].min(axes, initial=0), values[name].max(axes, initial=0)
             if not np.isfinite([low, high]).all():
                 raise InputError(f"tensor '{name}' reaches NaN or infinity on the calibration data")
             before = extremes.get(name, (0, 0))
             extremes[name] = np.array([np.minimum(low, before[0]), np.maximum(high, before[1])], np.float64)
         for name in dict.fromkeys(averaged):
-            sums[name] = values[name].mean(_pixel_axes(values[name])).astype(np.float64) + sums.get(name, 0)
-    return extremes, {name: total / count for name, total in sums.items()}
+            value = values[name]
+            mean = value.mean(_pixel_axes(value)) if len(value) else np.zeros(value.shape[1])
+            sums[name] = mean.astype(np.float64) + sums.get(name, 0)
+            counts[name] += bool(len(value))
+    return extremes, {name: total / max(counts[name], 1) for name, total in sums.items()}
 
 
 class Histogram:

@@ -9,6 +9,7 @@ from amaranet.compiler.partition import rules
 from amaranet.compiler.partition.elementwise import clamp_limits, has_uniform_constants
 from amaranet.compiler.partition.place import check_node
 from amaranet.compiler.partition.rules import Refusal, Rule
+from amaranet.compiler.rewrite.regions import data_reads
 
 _KEEPING_GRID = ("MaxPool", "GlobalMaxPool", "ReduceMax", "Pad")
 
@@ -35,8 +36,11 @@ class Plan:
 
     @cached_property
     def inner(self) -> set[str]:
-        """The values that feed a later heavy layer on the accelerator. The others are the network's tail."""
-        return self.network.upstream_of(node for node in self.placed if node.op in rules.HEAVY)
+        """The values that feed a later heavy layer on the accelerator. The others are the network's tail.
+
+        Proposals are a tail too: their largest scores and their coordinates are what matters.
+        """
+        return self.network.upstream_of((node for node in self.placed if node.op in rules.HEAVY), data_reads)
 
     def made_by_host(self, name: str) -> bool:
         return name in self.network.producers and self.network.producers[name].name in self.host

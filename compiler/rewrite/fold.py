@@ -24,7 +24,7 @@ _REORDERINGS = ("Transpose", "Slice", "Gather", "Split")
 
 def fold_and_infer(network: Network) -> Network:
     """Evaluates every node that does not depend on the inputs' values, and gives the rest their shapes."""
-    folder = _Folder(network)
+    folder = Folder(network)
     while folder.waiting:
         folder.take(folder.waiting.popleft())
     for name in network.outputs:
@@ -41,7 +41,7 @@ def _type_of(value: np.ndarray) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 
-class _Folder(Draft):
+class Folder(Draft):
     def __init__(self, network: Network) -> None:
         super().__init__(network)
         self.types = {name: type_proto(network.blobs[name]) for name in network.inputs}

@@ -1,5 +1,6 @@
 """From ONNX's protocol buffers to a Network, at an opset that the rest of the compiler knows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -10,7 +11,7 @@ import onnx
 from onnx import inliner, numpy_helper
 
 from amaranet.compiler.importers import limits
-from amaranet.compiler.network import ARITHMETIC_KEY, Names, Network, Node, blob_of
+from amaranet.compiler.network import ARITHMETIC_KEY, REGIONS_KEY, Names, Network, Node, blob_of
 from amaranet.compiler.rewrite.opsets import at_known_opset, opset_of
 from amaranet.errors import InputError
 
@@ -19,7 +20,8 @@ def read_network(model: onnx.ModelProto) -> Network:
     if not model.graph.output:
         raise InputError("the model has no outputs")
     limits.check_node_count(len(model.graph.node))
-    litert = any((entry.key, entry.value) == (ARITHMETIC_KEY, "litert") for entry in model.metadata_props)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    litert, most = metadata.get(ARITHMETIC_KEY) == "litert", metadata.get(REGIONS_KEY, "")
     model = at_known_opset(inliner.inline_local_functions(model) if model.functions else model)
     graph = model.graph
     constants = {tensor.name: read_tensor(tensor) for tensor in graph.initializer}
@@ -32,7 +34,16 @@ def read_network(model: onnx.ModelProto) -> Network:
         o.domain: o.version for o in model.opset_import if o.domain and o.domain in domains
     }
     outputs = tuple(dict.fromkeys(value.name for value in graph.output))
-    return Network(nodes, tuple(blobs), outputs, constants, blobs, opsets, litert=litert)
+    return Network(
+        nodes,
+        tuple(blobs),
+        outputs,
+        constants,
+        blobs,
+        opsets,
+        litert=litert,
+        max_regions=int(most) if re.fullmatch("[0-9]{1,9}", most) else None,
+    )
 
 
 def cut_at(network: Network, outputs: Sequence[str] | None) -> Network:

@@ -26,6 +26,8 @@ class Goal:
     memory: MemoryTiming = STANDARD_MEMORY
     aim: Aim = "latency"
     batch: int = 1
+    stack: bool = False
+    """The batch is of small items, which are worth running as one tall map."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from typing import Any, get_args
 
 from amaranet.compiler.lower.passes import Pass, ceil_div, round_up
@@ -17,8 +17,12 @@ from amaranet.compiler.schedule.geometry import (
     ring_shape,
     whole_tiling,
 )
+from amaranet.compiler.schedule.stacking import stacked
 from amaranet.hw.commands import Opcode
 from amaranet.hw.config import Config
+
+_DEEP = 8
+"""A sum is deep if WeightsCache holds fewer groups of its weights than this."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,16 @@ def estimate(each: Pass, tiling: Tiling, rings: TileRings, goal: Goal) -> float:
 def choose_tiling(each: Pass, goal: Goal, name: str, wanted: Mapping[str, Any] | None = None) -> tuple[Tiling, float]:
     """The best tiling that has the `wanted` fields, and its score."""
     smallest = None
-    for candidates in _candidates(each, goal.config):
+    each, goal = stacked(each, goal)
+    lists = _candidates(each, goal.config)
+    if (
+        goal.stack
+        and each.weights is not None
+        and each.weights[0].size * _DEEP > goal.config.weight_rows * goal.config.input_lanes
+    ):
+        # Split sums let many items share each load of the weights, so they are tried even if whole ones fit.
+        lists = chain([[*next(lists), *next(lists), *next(lists)]], lists)
+    for candidates in lists:
         scored = []
         for tiling in dict.fromkeys(
             _legal(each, replace(tiling, **wanted or {}), goal.config) for tiling in candidates

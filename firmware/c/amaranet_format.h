@@ -8,9 +8,11 @@
 #define AMARANET_FORMAT_VERSION 1u
 #define AMARANET_HEADER_BYTES 32u
 #define AMARANET_BLOB_ALIGNMENT 16u
+#define AMARANET_MOST_SAMPLES 1024
+#define AMARANET_FURTHEST_PIXEL 1048576
 #define AMARANET_COMMAND_BYTES {64, 64, 128, 64}
 
-/* The names and registers of the root's `hardware`. */
+/* The ID registers that a root's `hardware` may name. */
 #define AMARANET_HARDWARE_FIELDS 11
 #define AMARANET_HARDWARE { \
     {"version", AMARANET_REG_VERSION}, \
@@ -43,9 +45,28 @@ enum amaranet_type {
 };
 
 enum amaranet_kind {
-    AMARANET_KIND_ACCELERATOR = 1,
-    AMARANET_KIND_HOST = 2,
-    AMARANET_KIND_SOFTMAX = 3,
+    AMARANET_KIND_CNN = 1,
+    AMARANET_KIND_ROI = 2,
+    AMARANET_KIND_RECURRENT = 3,
+    AMARANET_KIND_HOST = 4,
+};
+
+enum amaranet_operation {
+    AMARANET_OPERATION_NONE = 0,
+    AMARANET_OPERATION_ONNX = 1,
+    AMARANET_OPERATION_SOFTMAX = 2,
+    AMARANET_OPERATION_ROIALIGN = 3,
+    AMARANET_OPERATION_MAXROIPOOL = 4,
+    AMARANET_OPERATION_LSTM = 5,
+    AMARANET_OPERATION_GRU = 6,
+    AMARANET_OPERATION_RNN = 7,
+};
+
+enum amaranet_function {
+    AMARANET_FUNCTION_SIGMOID = 0,
+    AMARANET_FUNCTION_TANH = 1,
+    AMARANET_FUNCTION_RELU = 2,
+    AMARANET_FUNCTION_HARDSIGMOID = 3,
 };
 
 enum amaranet_queue {
@@ -75,15 +96,28 @@ typedef struct {
 } amaranet_span;
 typedef char amaranet_span_is_unpadded[sizeof(amaranet_span) == 8 ? 1 : -1];
 
-/* What a program needs, and where its tables are. */
+/* The file's programs. */
 typedef struct {
     amaranet_span description; /* bytes: the JSON and its data, for Python */
+    amaranet_span tag; /* text */
+    amaranet_span models; /* amaranet_root: one for each program */
+} amaranet_contents;
+typedef char amaranet_contents_is_unpadded[sizeof(amaranet_contents) == 24 ? 1 : -1];
+
+/* What a program needs, and where its tables are. */
+typedef struct {
     amaranet_span name; /* text */
-    uint32_t hardware[11]; /* what the ID registers must read */
-    uint32_t batch; /* the most frames in a run */
-    amaranet_span image; /* bytes: parameters and commands */
-    uint32_t image_offset; /* where the image goes in the accelerator's memory, which ends with it */
-    uint32_t frame_workspace_bytes; /* the workspace that one frame's blobs take */
+    amaranet_span description; /* text */
+    amaranet_span task; /* text */
+    amaranet_span hardware; /* amaranet_register_row */
+    uint32_t batch; /* the frames that a CNN segment takes at a start */
+    uint32_t max_regions; /* the most that the model proposes for a frame */
+    amaranet_span image; /* amaranet_span of bytes: the pieces of the parameters and commands, each of whole words */
+    uint32_t image_offset; /* where the image goes in the accelerator's memory */
+    uint32_t image_bytes; /* that memory ends with the image */
+    uint32_t state_bytes; /* the start of the workspace, which recurrent segments use */
+    uint32_t frame_bytes; /* the workspace that a frame takes, without its regions */
+    uint32_t region_bytes; /* and what each region adds to that */
     amaranet_span blobs; /* amaranet_blob_row: every value that enters or leaves a segment */
     amaranet_span inputs; /* words: the model's inputs, as indices of blobs */
     amaranet_span outputs; /* words: its outputs */
@@ -93,26 +127,35 @@ typedef struct {
     float std[3]; /* see mean */
     uint32_t bgr; /* 1 if that order is blue, green, red */
 } amaranet_root;
-typedef char amaranet_root_is_unpadded[sizeof(amaranet_root) == 148 ? 1 : -1];
+typedef char amaranet_root_is_unpadded[sizeof(amaranet_root) == 136 ? 1 : -1];
+
+/* What an ID register must read. */
+typedef struct {
+    uint32_t offset; /* in the register map */
+    uint32_t value; /* as the program was compiled */
+} amaranet_register_row;
+typedef char amaranet_register_row_is_unpadded[sizeof(amaranet_register_row) == 8 ? 1 : -1];
 
 /* One of the model's own values, for one frame, in row-major order. */
 typedef struct {
     amaranet_span name; /* text */
     uint32_t type; /* a amaranet_type */
     amaranet_span shape; /* signed words; -1 for a dimension that depends on the data */
-    uint32_t bytes; /* 0 if the size is not fixed: such a blob has no place in the workspace */
-    uint32_t workspace_offset; /* its place in a frame's workspace */
+    uint32_t per_region; /* 1 if the first dimension counts regions */
+    uint32_t bytes; /* of a frame, or of a region; 0 if not fixed: such a blob has no place in the workspace */
+    uint32_t workspace_offset; /* within frame_bytes, or within region_bytes */
+    uint32_t count_offset; /* per region: the word within frame_bytes that says how many there are */
 } amaranet_blob_row;
-typedef char amaranet_blob_row_is_unpadded[sizeof(amaranet_blob_row) == 28 ? 1 : -1];
+typedef char amaranet_blob_row_is_unpadded[sizeof(amaranet_blob_row) == 36 ? 1 : -1];
 
-/* A segment's input or output. All after `zero_point` is for the accelerator alone. */
+/* A segment's input or output. All after `zero_point` is for CNN and ROI segments alone. */
 typedef struct {
     uint32_t blob; /* an index of blobs */
     float scale; /* a code stands for (code - zero_point) * scale; 0 where there are no codes */
     int32_t zero_point; /* see scale */
     uint32_t shape[3]; /* the int8 map's height, width and channels */
     uint32_t axes[3]; /* the map's axes in the blob's order, outermost first */
-    uint32_t offset; /* the first frame's place in the accelerator's memory; the others follow it */
+    uint32_t offset; /* the first item's place in the accelerator's memory; the others follow it */
     uint32_t row_bytes; /* from one row to the next */
     uint32_t pixel_bytes; /* from one pixel to the next */
     uint32_t channel; /* the byte of a pixel that has the first channel */
@@ -122,15 +165,77 @@ typedef char amaranet_port_row_is_unpadded[sizeof(amaranet_port_row) == 52 ? 1 :
 /* One step of a program. */
 typedef struct {
     uint32_t kind; /* a amaranet_kind */
+    uint32_t operation; /* an amaranet_operation */
     amaranet_span inputs; /* amaranet_port_row */
     amaranet_span outputs; /* amaranet_port_row */
-    uint32_t queue_offsets[4]; /* accelerator: each queue's place in its memory */
-    uint32_t queue_lengths[4]; /* accelerator: each queue's commands */
-    uint32_t steps; /* accelerator: the work that a time-out is measured against */
-    amaranet_span model; /* host: the bytes of an ONNX model */
-    uint32_t axis_length; /* softmax: the scores that share a sum */
-    uint32_t axis_stride; /* softmax: elements from one of them to the next */
+    amaranet_span tasks; /* amaranet_task_row, from the smallest */
+    uint32_t task_bytes; /* the part of the image that their commands take */
+    amaranet_span model; /* ONNX: the bytes of the model */
+    amaranet_span settings; /* one amaranet_softmax_row, amaranet_pooling_row or amaranet_cell_row */
 } amaranet_segment_row;
-typedef char amaranet_segment_row_is_unpadded[sizeof(amaranet_segment_row) == 72 ? 1 : -1];
+typedef char amaranet_segment_row_is_unpadded[sizeof(amaranet_segment_row) == 52 ? 1 : -1];
+
+/* One start and one interrupt. An item is a frame, a region, or one step of one sequence. */
+typedef struct {
+    uint32_t items; /* the most that it takes */
+    uint32_t fewest; /* with fewer waiting, start a smaller task */
+    uint32_t steps; /* the work that a time-out is measured against */
+    amaranet_span cores; /* amaranet_core_row */
+} amaranet_task_row;
+typedef char amaranet_task_row_is_unpadded[sizeof(amaranet_task_row) == 20 ? 1 : -1];
+
+/* One core's commands. */
+typedef struct {
+    uint32_t queue_offsets[4]; /* each queue's place in the accelerator's memory */
+    uint32_t queue_lengths[4]; /* each queue's commands */
+} amaranet_core_row;
+typedef char amaranet_core_row_is_unpadded[sizeof(amaranet_core_row) == 32 ? 1 : -1];
+
+/* A softmax's axis. */
+typedef struct {
+    uint32_t axis_length; /* the scores that share a sum */
+    uint32_t axis_stride; /* elements from one of them to the next */
+} amaranet_softmax_row;
+typedef char amaranet_softmax_row_is_unpadded[sizeof(amaranet_softmax_row) == 8 ? 1 : -1];
+
+/* How boxes are cut out. The segment's inputs are a map and the boxes, whose last four values are corners. */
+typedef struct {
+    float scale; /* from a box's units to the map's pixels */
+    uint32_t samples; /* RoiAlign: along each side of a bin; 0 for about one to a pixel */
+    uint32_t half_pixel; /* RoiAlign: 1 if a pixel's centre is half a pixel from its corner */
+} amaranet_pooling_row;
+typedef char amaranet_pooling_row_is_unpadded[sizeof(amaranet_pooling_row) == 12 ? 1 : -1];
+
+/* One of a cell's functions. */
+typedef struct {
+    uint32_t function; /* a amaranet_function */
+    float alpha; /* a hard sigmoid's slope */
+    float beta; /* and its offset */
+} amaranet_activation_row;
+typedef char amaranet_activation_row_is_unpadded[sizeof(amaranet_activation_row) == 12 ? 1 : -1];
+
+/* A recurrent layer of T steps, N sequences, D directions, H values in S slices, and G gates. */
+typedef struct {
+    uint32_t steps; /* T */
+    uint32_t sequences; /* N */
+    uint32_t directions; /* D */
+    uint32_t size; /* H */
+    uint32_t slices; /* S */
+    float longest_slice; /* the length to which a slice is scaled, in int8 steps */
+    uint32_t backwards[2]; /* 1 for a direction that starts from the end */
+    int32_t inputs[4]; /* indices of blobs, or -1: products, lengths, hidden state, cell state */
+    int32_t outputs[3]; /* the same: every hidden state, the last one, the last cell state */
+    amaranet_span activations; /* amaranet_activation_row: D x 3 */
+    amaranet_span gains; /* floats: D x S x G x H */
+    amaranet_span biases; /* floats: 2 x D x G x H, the inputs' and then the state's */
+    amaranet_span peepholes; /* floats: D x 3 x H */
+    amaranet_span default_state; /* floats: 2 x D x N x H */
+    float clip; /* the limit on a gate's sum; infinity for none */
+    uint32_t input_forget; /* as in ONNX */
+    uint32_t linear_before_reset; /* as in ONNX */
+    uint32_t state_offset; /* the first item's codes in the accelerator's memory */
+    uint32_t products_offset; /* and their products */
+} amaranet_cell_row;
+typedef char amaranet_cell_row_is_unpadded[sizeof(amaranet_cell_row) == 120 ? 1 : -1];
 
 #endif

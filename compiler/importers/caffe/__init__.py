@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from amaranet.compiler.importers import limits
 from amaranet.compiler.importers.blame import blaming
 from amaranet.compiler.importers.builder import ModelBuilder
-from amaranet.compiler.importers.caffe import layers, plain_layers
+from amaranet.compiler.importers.caffe import layers, plain_layers, region_layers
 from amaranet.compiler.importers.caffe.prototxt import Layer, Network, parse_network
 from amaranet.compiler.importers.caffe.step import Step
 from amaranet.compiler.importers.caffe.weights import CaffemodelWeights, Weights, ZynqNetWeights
@@ -21,7 +21,7 @@ from amaranet.errors import InputError
 from amaranet.files import check_file, read_text
 from amaranet.vision.files import visible_entries
 
-LAYERS = {**layers.LAYERS, **plain_layers.LAYERS}
+LAYERS = {**layers.LAYERS, **plain_layers.LAYERS, **region_layers.LAYERS}
 
 _BY_KIND = {name.lower(): translate for name, translate in LAYERS.items()}
 _PIXEL_DEVIATION = 50
@@ -57,7 +57,7 @@ def read_caffe(
     with blaming(path):
         model = _translate(network, kept, wanted, source, input_shape)
         if random_weights:
-            seed_weights(model, {value.name: _picture_like(value) for value in model.graph.input})
+            seed_weights(model, _seeding_inputs(model))
     with blaming(weights or path):
         check_model(model)
     return model
@@ -116,13 +116,14 @@ def _translate(
 ) -> onnx.ModelProto:
     builder = ModelBuilder("caffe")
     read = {bottom for layer in kept for bottom in layer.bottoms}
+    boxes = {bottom for layer in kept if layer.kind == "roipooling" for bottom in layer.bottoms[1:]}
     tensors: dict[str, str] = {}
     for name, stated in network.inputs.items():
         if name in read:
             shape = stated if tensors or input_shape is None else input_shape
             if not shape:
                 raise InputError(f"it does not give the size of {name!r}; give that with --input-shape, as 1x3x224x224")
-            tensors[name] = builder.input(name, (1, *shape[1:]))
+            tensors[name] = builder.input(name, shape if name in boxes else (1, *shape[1:]))
     inputs = set(tensors.values())
 
     for layer in kept:
@@ -146,6 +147,14 @@ def _translate(
             names.setdefault(tensor, blob)
     by_blob = tensors | {blob: tensor for tensor, blob in names.items()}
     return builder.finish([by_blob[blob] for blob in wanted], names)
+
+
+def _seeding_inputs(model: onnx.ModelProto) -> dict[str, NDArray[np.float32]]:
+    inputs = {value.name: _picture_like(value) for value in model.graph.input}
+    images = [values for values in inputs.values() if values.ndim == 4]
+    if images and "im_info" in inputs and inputs["im_info"].size == 3:
+        inputs["im_info"].flat = (*images[0].shape[2:], 1)
+    return inputs
 
 
 def _picture_like(value: onnx.ValueInfoProto) -> NDArray[np.float32]:

@@ -9,6 +9,7 @@ import numpy as np
 from amaranet.compiler.importers.caffe.schema import word
 from amaranet.compiler.importers.caffe.step import Step
 from amaranet.compiler.importers.caffe.weights import Need
+from amaranet.compiler.partition.rules import Rule
 from amaranet.errors import InputError
 
 
@@ -105,8 +106,16 @@ def local_response(step: Step) -> list[str]:
         raise InputError("its local_size must be odd")
     if word(settings, "norm_region") == "ACROSS_CHANNELS":
         return [step.node("LRN", step.input, size=size, alpha=settings.alpha, beta=settings.beta, bias=settings.k)]
-    squares = step.helper("Mul", step.input, step.input)
-    mean = step.helper("AveragePool", squares, kernel_shape=[size] * 2, pads=[size // 2] * 4, count_include_pad=1)
+    # ONNX has no such operator. Its parts stay on the host, since squares would lose too much in 8 bits.
+    squares = step.helper("Mul", step.input, step.input, doc_string=Rule.OPERATOR.reason)
+    mean = step.helper(
+        "AveragePool",
+        squares,
+        kernel_shape=[size] * 2,
+        pads=[size // 2] * 4,
+        count_include_pad=1,
+        doc_string=Rule.OPERATOR.reason,
+    )
     # Within a channel, Caffe ignores k.
     base = step.helper("Add", step.helper("Mul", mean, settings.alpha), 1.0)
     return [step.node("Mul", step.input, step.helper("Pow", base, -settings.beta))]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from google.protobuf import text_format
@@ -64,6 +64,8 @@ def parse_network(text: str) -> Network:
         layer = Layer(name, word(message, "type"), tuple(message.bottom), tuple(message.top), message)
         if layer.kind in _SOFTMAX_LOSSES:
             layer = Layer(name, "Softmax", layer.bottoms[:1], layer.tops[:1] or (name,), message)
+        if layer.kind == "python" and message.python_param.layer == "ProposalLayer":
+            layer = replace(layer, type="ProposalLayer")
         if layer.kind == "input":
             inputs |= _with_shapes(layer.tops, [tuple(shape.dim) for shape in message.input_param.shape])
         elif layer.kind in _DATA_LAYERS:
@@ -71,7 +73,9 @@ def parse_network(text: str) -> Network:
         elif layer.kind != "accuracy" and not layer.kind.endswith("loss"):
             layers.append(layer)
             unread = {blob: None for blob in unread if blob not in layer.bottoms} | dict.fromkeys(layer.tops)
-    return Network(inputs, tuple(layers), tuple(unread))
+    # A head's results mean nothing without the boxes that they are for.
+    proposals = [top for layer in layers if layer.kind == "proposallayer" for top in layer.tops[:1]]
+    return Network(inputs, tuple(layers), tuple(dict.fromkeys([*proposals, *unread])))
 
 
 def _with_shapes(names: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
