@@ -59,7 +59,8 @@ def compile_opened(model: Model, options: Options, fallback: Any = None) -> Prog
         write_bytes(Path(options.dump_schedule), dump_schedule(groups).encode())
     if options.dump_graph:
         _dump_stages(Path(options.dump_graph), model, frontend_arguments(model, options, fallback), graph, groups)
-    program = replace(program, preprocessing=model.preprocessing, labels=model.labels, note=model.note)
+    about: dict[str, Any] = {"labels": model.labels, "note": model.note, "description": options.description or ""}
+    program = replace(program, preprocessing=model.preprocessing, **about)
     with naming(model):
         return with_task(_with_graph_anchors(program, model, options), options, class_names(model.onnx))
 

@@ -26,7 +26,7 @@ from amaranet.vision.frames import Frame, Frames
 
 OnProgress = Callable[[str, float], None]
 
-_AFTER_COMPILING = {*PREPROCESSING, *DECODING, *RUNNING, "config", "labels", "task", "name", "description"}
+_AFTER_COMPILING = {*PREPROCESSING, *DECODING, *RUNNING, "config", "labels", "task", "name"}
 
 
 def run(
@@ -69,7 +69,8 @@ def run(
             executor.on_layer = report_progress
             for batch in batches(frames, program.batch):
                 report_progress(batch[0].name, 0)
-                results = run_frames(detecting.program, [frame.blobs for frame in batch], executor.accelerate)
+                blobs = [frame.blobs for frame in batch]
+                results = run_frames(detecting.program, blobs, executor.accelerate, executor.host_regions)
                 for frame, result in zip(batch, results, strict=True):
                     detecting.add(frame, result)
                     done.append(replace(frame, blobs={}))
@@ -94,7 +95,7 @@ def prepare(model: object, source: Any, options: Options) -> tuple[Program, Any]
     if isinstance(model, Program):
         return _adjust(model, model.name, options), described(source, options)
     if is_compiled(model):
-        return _adjust(load_program(str(model)), str(model), options), described(source, options)
+        return _adjust(load_program(str(model), options.name), str(model), options), described(source, options)
     # A compiled program runs without the importers, which take a second to load.
     from amaranet.compiling import compile_opened
     from amaranet.models import NOISE, open_model

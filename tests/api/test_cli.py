@@ -94,8 +94,8 @@ def test_numpy_alone_reports_no_measurement(command, tmp_path):
 
 
 def test_a_mismatch_is_status_1(command, monkeypatch):
-    evaluate = executor.evaluate
-    monkeypatch.setattr(executor, "evaluate", lambda *job: {name: ~value for name, value in evaluate(*job).items()})
+    real = executor.evaluate_all
+    monkeypatch.setattr(executor, "evaluate_all", lambda *job: [{n: ~v for n, v in it.items()} for it in real(*job)])
     status, out, err = command("run", "--backend", "verilator")
     assert status == 1 and "DIFFERENT FROM" in out and "10 values of" in err
 

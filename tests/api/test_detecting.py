@@ -1,0 +1,183 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import amaranet
+from amaranet.errors import InputError
+from amaranet.vision.layouts import from_layout, to_layout
+from tests.api.test_checking import command
+from tests.compiler.models import Net
+from tests.shared import shared
+from tests.vision.test_publishing import free_port
+
+ANCHOR = (8.0, 16.0)
+NAMES = "{0: 'red', 1: 'green'}"
+
+
+def square_finder(path, decodes=False):
+    """One head of stride 8 and one anchor, which finds the cells that are red or green."""
+    net = Net(None)
+    x = net.raw_input(np.zeros((1, 3, 32, 32), np.float32))
+    mixes = np.array([*[[0, 0, 0]] * 4, [10, 10, -20], [10, -10, 0], [-10, 10, 0]])
+    weights = np.tile(mixes[..., None, None] / 64, (1, 1, 8, 8))
+    head = net.op("Conv", x, weights, [0.0, 0, 0, 0, -6, 0, 0], strides=[8, 8])
+    if decodes:
+        cells = net.op("Sigmoid", net.op("Transpose", net.op("Reshape", head, [1, 1, 7, 4, 4]), perm=[0, 1, 3, 4, 2]))
+        centres, sizes, scores = net.op("Split", cells, [2, 2, 3], axis=4, outputs=3)
+        grid = np.stack(np.meshgrid(range(4), range(4)), axis=-1) - 0.5
+        centres = net.op("Mul", net.op("Add", net.op("Mul", centres, 2.0), grid), 8.0)
+        sizes = net.op("Mul", net.op("Pow", net.op("Mul", sizes, 2.0), 2.0), np.reshape(ANCHOR, (1, 1, 1, 1, 2)))
+        net.op("Reshape", net.op("Concat", centres, sizes, scores, axis=4), [1, 16, 7])
+    model = net.model()
+    onnx.helper.set_model_props(model, {"names": NAMES})
+    onnx.save(model, path)
+    return path
+
+
+@pytest.fixture
+def images(tmp_path):
+    """Two pictures, 64 wide and 32 high, each with a square, and their labels."""
+    for name in ("images", "labels"):
+        (tmp_path / name).mkdir()
+    for number, (name, colour) in enumerate({"a": "red", "b": "lime"}.items()):
+        picture = Image.new("RGB", (64, 32))
+        picture.paste(colour, (16 + 16 * number, 0, 32 + 16 * number, 16))
+        picture.save(tmp_path / "images" / f"{name}.png")
+        (tmp_path / "labels" / f"{name}.txt").write_text(f"{number} {(24 + 16 * number) / 64} 0.375 0.25 0.75")
+    return tmp_path / "images"
+
+
+@pytest.fixture
+def program(images, tmp_path):
+    options = {"task": "yolov5", "anchors": ANCHOR, "calibrate": images, "max_detections": 7}
+    amaranet.compile(square_finder(tmp_path / "m.onnx"), **options).save(tmp_path / "m.anp")
+    return tmp_path / "m.anp"
+
+
+def check_squares(detections):
+    assert [(it["image"], it["class"], it["label"]) for it in detections] == [
+        ("a.png", 0, "red"),
+        ("b.png", 1, "green"),
+    ]
+    np.testing.assert_allclose([it["box"] for it in detections], [[16, 0, 32, 24], [32, 0, 48, 24]], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("decodes", "options"), [(False, {"anchors": ANCHOR}), (True, {}), (True, {"outputs": "conv0_out"})]
+)
+def test_anchors_come_from_an_option_or_the_graph(decodes, options, images, tmp_path):
+    model = square_finder(tmp_path / "m.onnx", decodes)
+    result = amaranet.run(model, images, backend="numpy", task="yolov5", calibrate=images, **options)
+    check_squares(result.report["detections"])
+
+
+def test_a_program_remembers_its_task_and_a_run_prints_saves_and_draws(program, images, tmp_path, capsys):
+    stored = amaranet.load(program)
+    assert (stored.preprocessing.fit, stored.preprocessing.pad_value, stored.detector.max_detections) == (
+        *("letterbox", 114, 7),
+    )
+    status, out, _ = command(capsys, "run", program, "-i", images, "--backend", "verilator", "-o", tmp_path / "out")
+    assert status == 0 and "b.png: 1 box" in out and "green" in out and "bit-exact" in out
+    check_squares(json.loads((tmp_path / "out/report.json").read_text())["detections"])
+    drawn = np.array(Image.open(tmp_path / "out/b.boxes.jpg"))
+    assert drawn.shape == (32, 64, 3) and drawn[24, 34:46].max(axis=1).min() > 80 > drawn[30].max()
+    as_floats = amaranet.run(stored, images, backend="numpy", task="classify", fit="letterbox")
+    assert "detections" not in as_floats.report
+    saved = np.load(tmp_path / "out/outputs.npz")["conv0_out"]
+    np.testing.assert_array_equal(saved, as_floats.outputs["conv0_out"], strict=True)
+    assert amaranet.run(program, images, backend="numpy", score_threshold=0.999).report["detections"] == []
+
+
+def test_a_camera_frames_region_gives_boxes_in_the_frame(program, tmp_path, capsys):
+    rows = np.vstack([np.full((48, 80), 16, np.uint8), np.full((24, 80), 128, np.uint8)])
+    rows[18:26, 28:36], rows[48 + 9 : 48 + 13, 28:36] = 81, [240, 90] * 4
+    rows.tofile(tmp_path / "frame.nv21")
+    flags = "--yuv-size", "48x64", "--yuv-stride", 80, "--roi", "20,10,52,42", "--backend", "numpy"
+    _, out, _ = command(capsys, "run", program, "-i", tmp_path / "frame.nv21", *flags)
+    label, _, *box = out.splitlines()[1].split()
+    assert (label, box) == ("red", ["28", "14", "36", "30"])
+
+
+def test_layouts_in_and_out(program, tmp_path, capsys):
+    frames = np.random.default_rng(0).random((2, 3, 32, 32), np.float32)
+    (tmp_path / "x.bin").write_bytes(to_layout(frames.transpose(0, 2, 3, 1), "NHCW_8W4C_S2D"))
+    flags = "-i", tmp_path / "x.bin", "--backend", "numpy", "-o", tmp_path, "--output-layout", "NCHW_8C"
+    assert command(capsys, "run", program, *flags, "--input-layout", "NHCW_8W4C_S2D")[0] == 0
+    written = from_layout((tmp_path / "conv0_out.NCHW_8C.bin").read_bytes(), "NCHW_8C", (2, 4, 4, 7), np.float32)
+    expected = amaranet.run(program, frames, backend="numpy").outputs["conv0_out"]
+    np.testing.assert_array_equal(written.transpose(0, 3, 1, 2), expected)
+    status, _, error = command(capsys, "run", program, *flags, "--input-layout", "NHCW_32C")
+    assert status == 2 and "x.bin: has 32768 bytes" in error and "131072 bytes" in error
+
+
+def test_eval_scores_both_sides(program, images, tmp_path, capsys):
+    flags = "--task", "yolov5", "--anchors", "[8,16]", "--calibrate", images
+    status, out, _ = command(capsys, "eval", tmp_path / "m.onnx", "-i", images, *flags)
+    assert status == 0 and [line.split()[-3:] for line in out.splitlines()[2:4]] == [["1.0000"] * 3] * 2
+    (tmp_path / "labels/b.txt").write_text("1 0.1 0.8 0.1 0.1")
+    result = amaranet.evaluate(program, images, annotations=tmp_path / "labels")
+    assert (result.original, result.int8.map) == (None, pytest.approx(0.5))
+
+
+def test_the_example_subscriber_hears_every_frame(program, images):
+    port, example = free_port(), Path(__file__).parents[2] / "examples/subscriber.py"
+    arguments = [sys.executable, example, f"tcp://127.0.0.1:{port}", "2"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as subscriber:
+        try:
+            subscriber.stdout.readline()
+            amaranet.run(program, images, backend="numpy", publish=port)
+            lines = subscriber.communicate(timeout=60)[0].splitlines()
+        finally:
+            subscriber.kill()
+    assert [line.split()[1] for line in lines[::2]] == ["0:", "1:"]
+    assert lines[3].startswith("  green") and lines[3].endswith("32 0 48 24")
+    check_squares(amaranet.run(program, images, backend="numpy", publish=port).report["detections"])
+
+
+def test_decoding_needs_numpy_alone(program):
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys("PIL onnx onnxruntime google amaranth rich typer".split()))
+import numpy as np, amaranet
+from amaranet.vision.detection import Decoder, with_integer_outputs
+program = with_integer_outputs(amaranet.load({str(program)!r}))
+head = np.full(program.outputs[0].shape, -128, program.outputs[0].dtype)
+head[0, :6, 1, 1] = 127
+print([it.label for it in Decoder(program)({{"conv0_out": head}})])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['red']"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"task": "yolov5"}, "digits: --task yolov5 needs a head"),
+        ({"score_threshold": 0.5}, "--score-threshold goes with --task yolov5 or faster-rcnn"),
+        ({"task": "faster-rcnn", "anchors": ANCHOR}, "--anchors goes with --task yolov5$"),
+        ({"task": "yolov5", "anchors": [1, 2, 3]}, "a width and a height"),
+    ],
+)
+def test_options_that_do_not_suit_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        amaranet.compile("digits", **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*calibrated on its input alone")
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("yolov5n_fp16.onnx", {"task": "yolov5"}),
+        ("faster_rcnn_qdq.onnx", {"task": "faster-rcnn", "bgr": True, "mean": (103.53, 116.28, 123.675)}),
+    ],
+)
+def test_the_people_and_the_bus_are_found_on_the_rtl(model, options):
+    result = amaranet.run(shared(f"models/{model}"), shared("data/bus.jpg"), backend="verilator", **options)
+    labels = [it.label for it in result.detections[0]]
+    assert labels.count("person") >= 3 and "bus" in labels
+    assert result.report["bit_exact"] and result.report["host_macs"] == 0
