@@ -9,6 +9,7 @@ from amaranet.hw.config import STRUCTURE, Config
 from amaranet.hw.config_file import ConfigSource, load_config
 from amaranet.hw.reference_pages import register_reference
 from amaranet.hw.verilog_cache import accelerator_source
+from amaranet.hw.vivado_attributes import describe_interfaces
 
 _FUSESOC_CORE = """\
 CAPI=2:
@@ -50,7 +51,7 @@ def write_verilog(folder: str | os.PathLike[str], *, config: ConfigSource = "def
     folder, config = Path(folder), load_config(config)
     check_folder(folder)
     files = {
-        "amaranet.v": _heading(config) + accelerator_source(config),
+        "amaranet.v": _heading(config) + describe_interfaces(accelerator_source(config), config),
         "amaranet.core": _FUSESOC_CORE,
         "amaranet_lint.vlt": _lint_waivers(),
         "amaranet_registers.h": register_header(),

@@ -1,0 +1,93 @@
+"""The two kinds of Zynq processing system, by Vivado's names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from amaranet.hw.config import MOST_CORES
+
+
+@dataclass(frozen=True)
+class MemoryPort:
+    """An HP port. It keeps the width that it has out of reset, and SmartConnect converts to that."""
+
+    settings: Mapping[str, int]
+    bus: str
+    clock: str
+    segment: str
+
+
+@dataclass(frozen=True)
+class Family:
+    settings: Mapping[str, int | str]
+    clock_setting: str
+    memory_ports: tuple[MemoryPort, ...]
+    variables: Mapping[str, str]
+    """For vivado.tcl: the IP, its other pins, and where the registers go."""
+    has_ultra_ram: bool
+
+
+ZYNQ_7000 = Family(
+    settings={
+        "PCW_USE_M_AXI_GP0": 1,
+        "PCW_USE_FABRIC_INTERRUPT": 1,
+        "PCW_IRQ_F2P_INTR": 1,
+        "PCW_EN_CLK0_PORT": 1,
+        "PCW_EN_RST0_PORT": 1,
+    },
+    clock_setting="PCW_FPGA0_PERIPHERAL_FREQMHZ",
+    memory_ports=tuple(
+        MemoryPort(
+            {f"PCW_USE_S_AXI_HP{n}": 1, f"PCW_S_AXI_HP{n}_DATA_WIDTH": 64},
+            f"S_AXI_HP{n}",
+            f"S_AXI_HP{n}_ACLK",
+            f"S_AXI_HP{n}/HP{n}_DDR_LOWOCM",
+        )
+        for n in range(MOST_CORES)
+    ),
+    variables={
+        "ps_ip": "processing_system7",
+        "external_ports": "DDR FIXED_IO",
+        "clock": "FCLK_CLK0",
+        "reset": "FCLK_RESET0_N",
+        "interrupt": "IRQ_F2P",
+        "control_bus": "M_AXI_GP0",
+        "control_clock": "M_AXI_GP0_ACLK",
+        "register_address": "0x43C00000",
+    },
+    has_ultra_ram=False,
+)
+
+# Its settings call HPM0_FPD "M_AXI_GP0", and HP0_FPD "S_AXI_GP2".
+ZYNQ_ULTRASCALE = Family(
+    settings={
+        "PSU__USE__M_AXI_GP0": 1,
+        "PSU__USE__M_AXI_GP1": 0,
+        "PSU__USE__M_AXI_GP2": 0,
+        "PSU__MAXIGP0__DATA_WIDTH": 128,
+        "PSU__USE__IRQ0": 1,
+        "PSU__USE__FABRIC__RST": 1,
+        "PSU__FPGA_PL0_ENABLE": 1,
+        "PSU__CRL_APB__PL0_REF_CTRL__SRCSEL": "IOPLL",
+    },
+    clock_setting="PSU__CRL_APB__PL0_REF_CTRL__FREQMHZ",
+    memory_ports=tuple(
+        MemoryPort(
+            {f"PSU__USE__S_AXI_GP{n + 2}": 1, f"PSU__SAXIGP{n + 2}__DATA_WIDTH": 128},
+            f"S_AXI_HP{n}_FPD",
+            f"saxihp{n}_fpd_aclk",
+            f"SAXIGP{n + 2}/HP{n}_DDR_LOW",
+        )
+        for n in range(MOST_CORES)
+    ),
+    variables={
+        "ps_ip": "zynq_ultra_ps_e",
+        "external_ports": "",
+        "clock": "pl_clk0",
+        "reset": "pl_resetn0",
+        "interrupt": "pl_ps_irq0",
+        "control_bus": "M_AXI_HPM0_FPD",
+        "control_clock": "maxihpm0_fpd_aclk",
+        "register_address": "0xA0000000",
+    },
+    has_ultra_ram=True,
+)

@@ -1,0 +1,109 @@
+# Stands in for `vivado ... -source SCRIPT`. It knows which pins each block has, and refuses a design with loose ones.
+# The accelerator's pins come from its Verilog. SETUP_SLACK, HOLD_SLACK and PROGRESS in the environment set the outcome.
+
+# For each IP: the settings that a group of pins needs, then each pin's kind and name.
+set catalogue {
+    proc_sys_reset {{} {in slowest_sync_clk in ext_reset_in out peripheral_aresetn}}
+    smartconnect {{NUM_SI NUM_MI} {slave S00_AXI master M00_AXI in aclk in aresetn}}
+    processing_system7 {
+        {} {master DDR master FIXED_IO space Data}
+        PCW_EN_CLK0_PORT {out FCLK_CLK0}
+        PCW_EN_RST0_PORT {out FCLK_RESET0_N}
+        {PCW_USE_FABRIC_INTERRUPT PCW_IRQ_F2P_INTR} {in IRQ_F2P}
+        PCW_USE_M_AXI_GP0 {master M_AXI_GP0 in M_AXI_GP0_ACLK}
+        PCW_USE_S_AXI_HP0 {slave S_AXI_HP0 in S_AXI_HP0_ACLK segment S_AXI_HP0/HP0_DDR_LOWOCM}
+        PCW_USE_S_AXI_HP1 {slave S_AXI_HP1 in S_AXI_HP1_ACLK segment S_AXI_HP1/HP1_DDR_LOWOCM}
+    }
+    zynq_ultra_ps_e {
+        {} {space Data}
+        PSU__FPGA_PL0_ENABLE {out pl_clk0}
+        PSU__USE__FABRIC__RST {out pl_resetn0}
+        PSU__USE__IRQ0 {in pl_ps_irq0}
+        PSU__USE__M_AXI_GP0 {master M_AXI_HPM0_FPD in maxihpm0_fpd_aclk}
+        PSU__USE__M_AXI_GP2 {master M_AXI_HPM0_LPD in maxihpm0_lpd_aclk}
+        PSU__USE__S_AXI_GP2 {slave S_AXI_HP0_FPD in saxihp0_fpd_aclk segment SAXIGP2/HP0_DDR_LOW}
+        PSU__USE__S_AXI_GP3 {slave S_AXI_HP1_FPD in saxihp1_fpd_aclk segment SAXIGP3/HP1_DDR_LOW}
+    }
+}
+array set kinds {}
+array set joined {}
+
+proc has {cell pins} { foreach {kind pin} $pins { set ::kinds($cell/$pin) $kind } }
+proc find {kinds name} {
+    if {![info exists ::kinds($name)] || $::kinds($name) ni $kinds} { error "there is no $kinds called $name" }
+    return $name
+}
+proc join_pins {driver_kind load_kind driver load} {
+    if {[info exists ::joined([find $load_kind $load])]} { error "$load is connected twice" }
+    set ::joined($load) [find $driver_kind $driver]
+    set ::joined($driver) $load
+    puts $::log "$driver -> $load"
+}
+proc configure {cell settings} {
+    set settings [dict merge {CONFIG.PSU__USE__M_AXI_GP2 1} $settings]
+    array unset ::kinds $cell/*
+    foreach {needs pins} [dict get $::catalogue $::ips($cell)] {
+        set on [lmap name $needs { expr {[dict exists $settings CONFIG.$name] && [dict get $settings CONFIG.$name]} }]
+        if {0 ni $on} { has $cell $pins }
+    }
+}
+proc infer_pins {cell module} {
+    set text [read [open $::verilog]]
+    set start [string first "\nmodule $module\(" $text]
+    set top [string range $text $start [string first "\nendmodule" $text $start]]
+    foreach {line direction name} [regexp -all -inline -line {^  (input|output) (?:\S+ )?(\w+);} $top] {
+        if {![regexp {^(\w+_axi)_(\w+)$} $name -> bus signal]} {
+            has $cell [list [dict get {input in output out} $direction] $name]
+        } elseif {$signal eq "awvalid"} {
+            has $cell [dict get [list output "master $bus" input "slave $bus segment $bus/reg0"] $direction]
+        }
+    }
+}
+proc touch {path} { file mkdir [file dirname $path]; close [open $path w] }
+
+proc create_project {force name folder option part} { set ::project $folder/$name; set ::log [open design.txt w] }
+proc add_files {option path} { close [open $path]; if {![info exists ::verilog]} { set ::verilog $path } }
+proc create_bd_design {name} { set ::design $name }
+proc get_ipdefs {pattern} { string map {* 1.0} $pattern }
+proc create_bd_cell {option type key what cell} {
+    set ::kinds($cell) cell
+    if {$type eq "module"} { return [infer_pins $cell $what] }
+    set ::ips($cell) [lindex [split $what :] 2]
+    configure $cell {}
+}
+proc set_property {name value object} {
+    if {$name eq "-dict"} { configure $object $value }
+    regexp {FREQMHZ (\S+)} $value -> ::mhz
+}
+proc get_property {name object} {
+    switch -exact $name {
+        VLNV - SLACK { return $object }
+        PROGRESS { return $::env(PROGRESS) }
+        CONFIG.FREQ_HZ { return [expr {int($::mhz * 1e6)}] }
+        default { error "there is no property $name" }
+    }
+}
+interp alias {} get_bd_cells {} find cell
+interp alias {} get_bd_pins {} find {in out}
+interp alias {} get_bd_intf_pins {} find {master slave}
+interp alias {} get_bd_addr_spaces {} find {space master}
+interp alias {} get_bd_addr_segs {} find segment
+interp alias {} connect_bd_net {} join_pins out in
+interp alias {} connect_bd_intf_net {} join_pins master slave
+proc make_bd_intf_pins_external {pin} { set ::joined($pin) outside }
+proc assign_bd_address {args} { join_pins {space master} segment {*}[lrange $args end-1 end] }
+proc validate_bd_design {} {
+    foreach {name kind} [array get ::kinds] {
+        if {$kind ni {cell out} && ![info exists ::joined($name)]} { error "$name is not connected" }
+    }
+}
+proc generate_target {what file} { touch $::project.gen/sources_1/bd/$::design/hw_handoff/$::design.hwh }
+proc make_wrapper {args} { touch $::project.gen/wrapper.v; return $::project.gen/wrapper.v }
+proc launch_runs {run args} { touch $::project.runs/$run/${::design}_wrapper.bit }
+proc get_timing_paths {kind args} { return $::env([string toupper [string range $kind 1 end]]_SLACK) }
+foreach name {
+    current_fileset get_files get_runs open_run report_timing_summary report_utilization save_bd_design
+    update_compile_order wait_on_run
+} { proc $name {args} {} }
+
+if {[catch {source [lindex $argv end]} problem]} { puts "ERROR: $problem"; exit 1 }
