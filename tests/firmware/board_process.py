@@ -1,0 +1,28 @@
+"""Runs a script as a PYNQ board would. The stand-in's accelerator is at the other end of a pipe."""
+
+import runpy
+import sys
+from importlib.util import find_spec
+from multiprocessing.connection import Connection
+
+import numpy as np
+from pynq_stand_in import Pynq
+
+
+class RemoteAccelerator:
+    def __init__(self, connection):
+        self.connection = connection
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self.connection.send((name, arguments))
+            return self.connection.recv()
+
+        return call
+
+
+assert sys.version_info[:2] == (3, 10) and np.__version__ == "1.21.5"
+assert not any(map(find_spec, ("amaranth", "filelock", "onnx", "onnxruntime", "PIL", "platformdirs", "rich", "typer")))
+_, descriptor, *sys.argv = sys.argv
+sys.modules["pynq"] = Pynq(RemoteAccelerator(Connection(int(descriptor))))
+(runpy.run_path if sys.argv[0].endswith(".py") else runpy.run_module)(sys.argv[0], run_name="__main__")

@@ -1,0 +1,95 @@
+"""A board's software: the Python and NumPy of PYNQ 3, and Amaranet's wheel with no dependencies."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+from contextlib import closing, suppress
+from multiprocessing import Pipe
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rattler
+
+import amaranet
+from amaranet.cache import cached_folder
+from amaranet.hw.config import PRESETS
+from amaranet.inputs import program_frames
+from amaranet.sim.verilator_device import VerilatorDevice
+from tests.firmware.pynq_board import write_bitstream
+from tests.shared import shared
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = ("python 3.10.*", "pip")
+NUMPY = "numpy==1.21.5"
+
+
+def pip(python, *arguments):
+    subprocess.run([python, "-I", "-m", "pip", "--quiet", *arguments], check=True)
+
+
+def install_python(prefix):
+    async def install():
+        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=False)
+
+    asyncio.run(install())
+    pip(prefix / "bin" / "python", "install", "--only-binary", ":all:", NUMPY)
+
+
+@pytest.fixture(scope="module")
+def on_board(tmp_path_factory):
+    python = cached_folder("board-python", [*PACKAGES, NUMPY], install_python) / "bin" / "python"
+    folder = tmp_path_factory.mktemp("board")
+    source, site = folder / "source", folder / "site"
+    # A copy, since a build leaves files in the source.
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "tests", "*.egg-info"))
+    pip(python, "install", "--no-deps", "--ignore-requires-python", "--no-compile", "--target", site, source)
+    write_bitstream(folder)
+
+    def run(*arguments):
+        ours, theirs = Pipe()
+        command = [python, "-s", Path(__file__).with_name("board_process.py"), str(theirs.fileno()), *arguments]
+        options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(site)}, "pass_fds": [theirs.fileno()]}
+        with (
+            closing(VerilatorDevice(PRESETS["default"])) as accelerator,
+            subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process,
+            ours,
+        ):
+            theirs.close()
+            with suppress(EOFError):
+                while True:
+                    name, values = ours.recv()
+                    ours.send(getattr(accelerator, name)(*values))
+            printed = process.stdout.read()
+        assert process.returncode == 0, printed
+        return printed
+
+    return folder, run
+
+
+def digits():
+    return amaranet.compile("digits"), ROOT / "api/builtin/data/digit.png", 7
+
+
+def squeezenet():
+    program = amaranet.compile(shared("models/squeezenet1.1_qdq.onnx"), bgr=True, mean=(104, 117, 123))
+    return program, shared("data/imagenet/012.jpg"), 12
+
+
+@pytest.mark.parametrize("classifier", [digits, squeezenet])
+def test_a_classifier_runs(on_board, classifier):
+    (folder, run), (program, image, label) = on_board, classifier()
+    (tensor,) = next(iter(program_frames(program, image))).blobs.values()
+    program.save(folder / "model.anp")
+    np.save(folder / "input.npy", tensor)
+    assert run(ROOT / "examples/on_board.py", "amaranet.bit", "model.anp", "input.npy").split()[1] == str(label)
+    for name, expected in amaranet.run(program, tensor, backend="numpy").outputs.items():
+        # The two NumPys' exponentials, in a final softmax, may differ in the last bit.
+        np.testing.assert_allclose(np.load(folder / "outputs.npz")[name], expected, rtol=1e-5)
+
+
+def test_the_doctor_runs(on_board):
+    _, run = on_board
+    assert [line.split()[0] for line in run("amaranet.doctor", "pynq:amaranet.bit").splitlines()] == ["ok"] * 5
