@@ -15,6 +15,8 @@ from amaranet.errors import InputError
 from amaranet.firmware import records
 from amaranet.hw.commands import Queue
 
+STACKED = -1
+"""As a place's frame: its rows count on through the frames, one below another."""
 _COLUMNS = 11
 
 
@@ -90,7 +92,12 @@ def dump_tile_map(
         if place is None:
             return [-1] * _COLUMNS
         spans = (place.rows, place.columns, place.channels)
-        return [number(place.buffer), place.frame, *(n for span in spans for n in (span.start, span.stop, span.step))]
+        short = place.buffer.frames_of
+        return [
+            number(short or place.buffer),
+            STACKED if short else place.frame,
+            *(n for span in spans for n in (span.start, span.stop, span.step)),
+        ]
 
     tiles = [np.array([row(place) for place in queue], np.int64).reshape(-1, _COLUMNS) for queue in places]
     residents = [

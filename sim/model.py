@@ -12,6 +12,9 @@ from amaranet.hw.commands import Queue
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.registers import Activity
 
+# The recorder counts from two cycles before a run, and the probe's registers add the rest.
+_START_LAG, _COMPLETION_LAG = 4, 3
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -22,6 +25,19 @@ class Recording:
     completions: tuple[NDArray[np.int64], ...]
     activities: NDArray[np.int64]
     """Cycles by compute command and Activity."""
+
+    @property
+    def last_event(self) -> int:
+        """When a command last began or completed."""
+        return max((int(cycles[-1]) for cycles in (*self.starts, *self.completions) if len(cycles)), default=0)
+
+    def spans(self, queue: Queue) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The cycles in which commands were taken and completed, as a waveform counts them.
+
+        One that never completed lasts to the end.
+        """
+        starts, ends = self.starts[queue] - _START_LAG, self.completions[queue] - _COMPLETION_LAG
+        return starts, np.append(ends, np.full(max(0, len(starts) - len(ends)), self.cycles))[: len(starts)]
 
 
 class _Timing(ctypes.Structure):

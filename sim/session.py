@@ -1,12 +1,14 @@
 """A program loaded on a simulated device, with the bench's checks on every run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from amaranet.compiler.tile_map import TileMap
 from amaranet.errors import HardwareError
 from amaranet.firmware.driver import Counters, Driver
-from amaranet.firmware.program import Program
+from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.runtime import Tensors
+from amaranet.firmware.tasks import Task
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.sim.device import SimulatedDevice
 from amaranet.sim.model import Recording
@@ -24,15 +26,37 @@ class SegmentRun:
     seconds: float
 
 
+def patience(timing: MemoryTiming) -> float:
+    """At worst, each word is a burst of its own and waits for the last."""
+    return (2 * timing.latency + 8 + 1 / timing.bandwidth) / (1 - timing.stalls)
+
+
+def timing_after(timing: MemoryTiming, starts: int) -> MemoryTiming:
+    """What gives a new simulator the stalls of one that has made this many starts."""
+    return replace(timing, seed=(timing.seed + starts) % 2**32)
+
+
+def own_buffers(program: Program, task: Task) -> tuple[list[range], list[range]]:
+    """The bytes of the program's memory that a task may read, and those that it may write."""
+    regions = {each: range(each.offset, each.offset + each.size) for each in TileMap(task.tile_map).regions}
+    image = range(program.image_offset, program.memory_bytes)
+    return [*regions.values(), image], [span for region, span in regions.items() if not region.is_input]
+
+
 class Session:
     def __init__(self, device: SimulatedDevice, program: Program, timing: MemoryTiming) -> None:
-        self._device = device
-        # At worst, each word is a burst of its own and waits for the last.
-        self._driver = Driver(device, program, (2 * timing.latency + 8 + 1 / timing.bandwidth) / (1 - timing.stalls))
+        self._device, self._program = device, program
+        self._driver = Driver(device, program, patience(timing))
+        self._task: Task | None = None
 
     def run_segment(self, index: int, frames: Sequence[Tensors], on_progress: OnProgress) -> SegmentRun:
         device, model = self._device, self._device.model
         device.on_progress = on_progress
+        segment = self._program.segments[index]
+        assert isinstance(segment, AcceleratorSegment)
+        if (task := segment.task_for(len(frames))) is not self._task:
+            self._task = task
+            model.permit(*own_buffers(self._program, task))
         seconds, (read, written) = device.seconds, model.traffic
         try:
             outputs, counters = self._driver.run_segment(index, frames)
