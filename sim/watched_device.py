@@ -66,6 +66,10 @@ class TraceComplete(Exception):
     """Abandons a run that was only for its waveform."""
 
 
+def tap_signal(tap: Tap) -> str:
+    return _TAPS[tap][0] + _TAPS[tap][-1]
+
+
 def tapped_signals(config: Config, verilog: str | None = None) -> Signals:
     """Refuses Verilog that lacks what the taps need."""
     if config.cores > 1:
@@ -89,7 +93,9 @@ class WatchedDevice(VerilatorDevice):
         self._open(build_watched_library(config, self.signals.with_words(vcd), " ".join(uses), vcd), config, timing)
         self._word = config.bus_bytes
         self._spans: deque[Span] = deque()
-        self._abandons = False
+        self._abandons = self._copies_memory = False
+        self.first_memory = self.model.memory
+        """As the last run with taps found it."""
 
     def close(self) -> None:
         self._call("unwatch", None)
@@ -102,7 +108,7 @@ class WatchedDevice(VerilatorDevice):
     def prepare(self, origin: int, *, tapping: bool, spans: Iterable[Span] = (), abandon: bool = False) -> None:
         """For the next run, whose cycles count from `origin`. `abandon` raises TraceComplete after the last span."""
         self._call("prepare", None, ctypes.c_int64(origin), tapping)
-        self._spans, self._abandons = deque(spans), abandon
+        self._spans, self._abandons, self._copies_memory = deque(spans), abandon, tapping
 
     def tapped(self, tap: Tap) -> Tapped:
         values = ctypes.POINTER(ctypes.c_int64)()
@@ -111,6 +117,8 @@ class WatchedDevice(VerilatorDevice):
         return Tapped(rows[:, 0].copy(), rows.view(np.int8)[:, 8 : 8 + self._word].copy())
 
     def advance(self, cycles: int) -> bool:
+        if self._copies_memory:
+            self.first_memory, self._copies_memory = self.model.memory.copy(), False
         end = self._cycle() + cycles
         while self._spans and (now := self._cycle()) < end:
             span = self._spans[0]
@@ -118,7 +126,7 @@ class WatchedDevice(VerilatorDevice):
                 ended = super().advance(min(span.cycles.start, end) - now)
             else:
                 text = span.label.encode("ascii", "replace")[-LABEL_BYTES:]
-                self._call("label", None, text.rjust(LABEL_BYTES)[::-1])
+                self._call("label", None, text.ljust(LABEL_BYTES)[::-1])
                 ended = self._call("trace", ctypes.c_int, ctypes.c_uint64(max(0, min(span.cycles.stop, end) - now)))
                 if self._cycle() >= span.cycles.stop:
                     self._spans.popleft()

@@ -1,0 +1,137 @@
+"""Intermediate tensors, for `--dump-layer`."""
+
+import json
+import zipfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amaranet.compiler.backend import build_program
+from amaranet.compiler.graph import Graph, Layer, Subgraph
+from amaranet.compiler.schedule.costs import Goal
+from amaranet.files import replacing
+from amaranet.firmware.program import Program
+from amaranet.firmware.runtime import Tensors
+from amaranet.firmware.segments import Blob, Port, Tensor
+from amaranet.hw.memory_timing import MemoryTiming
+from amaranet.sim.reference import evaluate
+from amaranet.sim.session import Session
+from amaranet.sim.watched_device import Tap, WatchedDevice
+from amaranet.watching.listing import Listings
+from amaranet.watching.sightings import sightings
+
+_UNSEEN = 1000
+_RESULTS = (Tap.REQUANTISED, Tap.POOLED, Tap.WRITTEN)
+
+
+@dataclass(frozen=True, eq=False)
+class LayerDump:
+    values: NDArray[np.int8]
+    """Frames or regions x height x width x channels. A value stands for `(value - zero_point) * scale`."""
+    scale: float
+    zero_point: int
+    source: str
+    """"rtl" as the run made them, "rtl_alone" if it never does and the layer was run apart, or "numpy"."""
+
+
+class Dumps:
+    def __init__(self, listings: Listings, wanted: Sequence[str | int], timing: MemoryTiming) -> None:
+        self._listings, self._timing = listings, timing
+        named = [listings.find_layer(name, "--dump-layer") for name in wanted if name != "all"]
+        self._wanted = [each for each in listings.layers if "all" in wanted or each in named]
+        self._frames: dict[Layer, list[NDArray[np.int8]]] = defaultdict(list)
+        self._sources: dict[Layer, str] = {}
+        self._programs: dict[Layer, Program] = {}
+
+    def add_reference(self, index: int, frames: Sequence[Tensors]) -> None:
+        for tensors in (evaluate(self._listings.subgraphs[index], inputs) for inputs in frames):
+            for layer in self._layers_of(index):
+                self._frames[layer].append(tensors[layer.output.name])
+                self._sources[layer] = "numpy"
+
+    def add_tapped(self, index: int, frames: Sequence[Tensors], device: WatchedDevice) -> None:
+        makers = {layer.output.name: layer for layer in self._listings.subgraphs[index].layers}
+        known = [
+            self._whole(seen) | dict(inputs)
+            for seen, inputs in zip(self._seen(index, len(frames), makers, device), frames, strict=True)
+        ]
+
+        def value(tensors: dict[str, NDArray[np.int8]], name: str) -> NDArray[np.int8]:
+            if name not in tensors:
+                layer = makers[name]
+                tensors[name] = self._alone(layer, {each.name: value(tensors, each.name) for each in layer.inputs})
+            return tensors[name]
+
+        for layer in self._layers_of(index):
+            self._frames[layer] += [value(tensors, layer.output.name) for tensors in known]
+            self._sources[layer] = "rtl_alone" if layer in self._programs else "rtl"
+
+    def result(self) -> dict[str, LayerDump]:
+        """A layer that never ran, for want of regions, has no frames."""
+        dumps = {}
+        for _, layer in self._wanted:
+            output, values = layer.output, np.array(self._frames.pop(layer, []), np.int8)
+            source = self._sources.get(layer, "none")
+            dumps[layer.name] = LayerDump(values.reshape(-1, *output.shape), output.scale, output.zero_point, source)
+        return dumps
+
+    def _layers_of(self, index: int) -> list[Layer]:
+        return [layer for segment, layer in self._wanted if segment == index]
+
+    def _seen(
+        self, index: int, count: int, makers: Mapping[str, Layer], device: WatchedDevice
+    ) -> list[dict[str, NDArray[np.int16]]]:
+        streams = {tap: device.tapped(tap).words.ravel() for tap in _RESULTS}
+        frames: list[dict[str, NDArray[np.int16]]] = [{} for _ in range(count)]
+        for each in sightings(self._listings.of(index, count), count):
+            stream, tensors = streams.get(each.passage[0]), frames[each.place.frame]
+            if stream is not None and each.tensor in makers and each.positions.max() < min(each.end, len(stream)):
+                if each.tensor not in tensors:
+                    tensors[each.tensor] = np.full(makers[each.tensor].output.shape, _UNSEEN, np.int16)
+                # The first sighting is of the layer's own work; a later one is of a copy.
+                before = tensors[each.tensor][each.index]
+                tensors[each.tensor][each.index] = np.where(before == _UNSEEN, stream[each.positions], before)
+        return frames
+
+    @staticmethod
+    def _whole(seen: Mapping[str, NDArray[np.int16]]) -> dict[str, NDArray[np.int8]]:
+        return {name: values.astype(np.int8) for name, values in seen.items() if values.max() != _UNSEEN}
+
+    def _alone(self, layer: Layer, inputs: Tensors) -> NDArray[np.int8]:
+        """A function that is folded into an add's table, say, has no output anywhere in the run."""
+        config = self._listings.program.config
+        if layer not in self._programs:
+            ports, output = tuple(map(_port, dict.fromkeys(layer.inputs))), _port(layer.output)
+            graph = Graph(tuple(port.blob for port in ports), (output.blob,), (Subgraph(ports, (output,), (layer,)),))
+            self._programs[layer] = build_program(graph, layer.name, Goal(config))
+        with closing(WatchedDevice(config, self._timing)) as device:
+            run = Session(device, self._programs[layer], self._timing).run_segment(0, [inputs], lambda _: None)
+        return run.outputs[0][layer.output.name]
+
+
+def _port(tensor: Tensor) -> Port:
+    return Port(Blob(tensor.name, (1, *tensor.shape), "int8"), tensor, (0, 1, 2))
+
+
+def save_layers(layers: Mapping[str, LayerDump], folder: Path) -> None:
+    """Writes layers.npz and layers.json."""
+    about = {
+        name: {"shape": each.values.shape, "scale": each.scale, "zero_point": each.zero_point, "source": each.source}
+        for name, each in layers.items()
+    }
+    with replacing(folder / "layers.json") as index, replacing(folder / "layers.npz") as arrays:
+        index.write_text(json.dumps(about, indent=2) + "\n")
+        write_arrays(arrays, {name: each.values for name, each in layers.items()})
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """numpy.savez would take an array called "file" for its own argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values, allow_pickle=False)
