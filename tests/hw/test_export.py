@@ -4,6 +4,7 @@ import subprocess
 from amaranet.hw.export import write_verilog
 from amaranet.hw.verilog import accelerator_verilog
 from amaranet.hw.verilog_cache import accelerator_source
+from amaranet.hw.vivado_attributes import describe_interfaces
 from amaranet.sim.toolchain import find_toolchain
 from tests.hardware import TINY
 
@@ -12,7 +13,7 @@ def test_the_verilog_passes_lint_and_is_the_same_each_time(tmp_path):
     write_verilog(tmp_path, config=TINY)
     lint = ["verilator", "--lint-only", "-Wall", "amaranet_lint.vlt", "amaranet.v"]
     subprocess.run(lint, cwd=tmp_path, env=find_toolchain().environment, check=True)
-    assert (tmp_path / "amaranet.v").read_text().endswith(accelerator_verilog(TINY))
+    assert (tmp_path / "amaranet.v").read_text().endswith(describe_interfaces(accelerator_verilog(TINY), TINY))
 
 
 def test_ports_and_registers_have_names_and_no_path_is_left():
