@@ -18,6 +18,7 @@ from amaranet.vision.boxes import Detection
 from amaranet.vision.drawing import draw_detections
 from amaranet.vision.layouts import as_nhwc, to_layout
 from amaranet.vision.picture_axes import channels_last
+from amaranet.watching import LayerDump, save_layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Result:
     frame_names: tuple[str, ...]
     detections: Sequence[Sequence[Detection]] | None = None
     """A detector's, for each frame."""
+    layers: dict[str, LayerDump] = field(default_factory=dict)
+    """What `dump_layer` asked for, by name."""
     _pictures: Sequence[Callable[[], Image.Image] | None] = field(default=(), repr=False)
     _layout: str | None = None
 
@@ -42,6 +45,8 @@ class Result:
                 for name, values in self.outputs.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array(member, values, allow_pickle=False)
+        if self.layers:
+            save_layers(self.layers, folder)
         if self._layout:
             last = any(map(channels_last, self.program.inputs))
             for stem, values in zip(_file_stems(self.outputs), self.outputs.values(), strict=True):

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -17,12 +17,13 @@ from amaranet.firmware.program import SUFFIX, Program, load_program
 from amaranet.firmware.runtime import run_frames
 from amaranet.hw.config_file import load_config
 from amaranet.inputs import adjust_labels, described, noise_frames, program_frames
-from amaranet.options import DECODING, PREPROCESSING, RUNNING, Options, spelling
+from amaranet.options import DECODING, PREPROCESSING, RUNNING, Options, PathLike, spelling
 from amaranet.reporting import make_report
 from amaranet.results import Result
 from amaranet.sim.executor import check_backend, open_executor
 from amaranet.tasks import task_preprocessing, with_task
 from amaranet.vision.frames import Frame, Frames
+from amaranet.watching import Watch
 
 OnProgress = Callable[[str, float], None]
 
@@ -37,6 +38,10 @@ def run(
     device: str | None = None,
     progress: OnProgress | None = None,
     keep_outputs: bool = True,
+    wave: PathLike | None = None,
+    wave_layer: str | int | None = None,
+    wave_cycles: str | tuple[int, int] | None = None,
+    dump_layer: str | Sequence[str] = (),
     **options: Any,
 ) -> Result:
     """Runs a Program, a program's file, or anything that `compile` takes, on an array, an image or a folder.
@@ -45,9 +50,11 @@ def run(
     A `device`, such as "serial:/dev/ttyUSB0", runs it on a board instead.
     `progress` is told what is running, and the share of the job that is done.
     Without `keep_outputs`, only a detector's boxes are kept, and not the megabytes a frame that they come from.
+    docs/debugging.md describes `wave` and those after it.
     """
     check_backend(backend)
-    settings = Options(**options)
+    kind = backend if device is None else "device"
+    watch, settings = Watch(kind, wave, wave_layer, wave_cycles, dump_layer), Options(**options)
     if device is not None and not settings.config and not is_compiled(model):
         settings = replace(settings, config=device_config(device))
     # Subscribers can join while the model compiles.
@@ -65,19 +72,22 @@ def run(
             if progress:
                 progress(what, (len(done) + share_of_batch * min(program.batch, len(frames) - len(done))) / len(frames))
 
-        with open_executor(detecting.program, backend, settings.memory(), device) as executor:
+        with (
+            open_executor(detecting.program, backend, settings.memory(), device) as executor,
+            watch.over(program, settings.memory(), executor) as accelerate,
+        ):
             executor.on_layer = report_progress
             for batch in batches(frames, program.batch):
                 report_progress(batch[0].name, 0)
                 blobs = [frame.blobs for frame in batch]
-                results = run_frames(detecting.program, blobs, executor.accelerate, executor.host_regions)
+                results = run_frames(detecting.program, blobs, accelerate, executor.host_regions)
                 for frame, result in zip(batch, results, strict=True):
                     detecting.add(frame, result)
                     done.append(replace(frame, blobs={}))
                 outputs += results if keep_outputs or detecting.found is None else []
 
     names = tuple(frame.name for frame in done)
-    report = make_report(program, settings.memory(), len(frames), backend if device is None else "device", executor)
+    report = make_report(program, settings.memory(), len(frames), kind, executor)
     joined = {name: _join(name, [each[name] for each in outputs]) for name in (outputs[0] if outputs else ())}
     return Result(
         {name: detecting.in_own_type(name, values) for name, values in joined.items()},
@@ -85,6 +95,7 @@ def run(
         program,
         names,
         detecting.found,
+        watch.layers,
         _pictures=[frame.read_picture for frame in done],
         _layout=settings.output_layout,
     )

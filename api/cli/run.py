@@ -17,6 +17,7 @@ from amaranet.cli.flags import (
     ModelArgument,
     with_flags,
 )
+from amaranet.cli.watch_flags import DumpLayerFlag, WaveCyclesFlag, WaveFlag, WaveLayerFlag
 from amaranet.errors import HardwareError, InputError
 from amaranet.files import check_folder
 
@@ -34,6 +35,10 @@ def command(
     backend: BackendFlag = "cocotb",
     device: DeviceFlag = None,
     advice: AdviceFlag = None,
+    wave: WaveFlag = None,
+    wave_layer: WaveLayerFlag = None,
+    wave_cycles: WaveCyclesFlag = None,
+    dump_layer: DumpLayerFlag = None,
     **options: Any,
 ) -> None:
     """Run a model or a compiled .anp on the simulated RTL, and compare it with NumPy."""
@@ -44,6 +49,9 @@ def command(
         check_folder(folder)
     elif options["output_layout"]:
         raise InputError("--output-layout needs -o DIR, where it writes the files")
+    elif dump_layer:
+        raise InputError("--dump-layer needs -o DIR, where it writes layers.npz")
+    options |= {"wave": wave, "wave_layer": wave_layer, "wave_cycles": wave_cycles, "dump_layer": dump_layer or ()}
     with display.progress_bar(f"Compiling {model}") as progress:
         result = run(
             model, source, backend=backend, device=device, progress=progress, keep_outputs=bool(folder), **options
