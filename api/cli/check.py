@@ -10,8 +10,8 @@ from amaranet.errors import InputError
 
 if TYPE_CHECKING:
     from amaranet.compiler.explain import Explanation
-
-_SEGMENT_NAMES = {"Subgraph": "accelerator", "HostSegment": "host (ONNX Runtime)", "SoftmaxSegment": "host (softmax)"}
+    from amaranet.compiler.graph import Subgraph
+    from amaranet.firmware.segments import OnHost
 
 
 @with_flags(MODEL_FLAGS)
@@ -45,6 +45,19 @@ def _show_limits(markdown: bool) -> None:
         display.say()
 
 
+def _segment_name(segment: "Subgraph | OnHost") -> str:
+    from amaranet.compiler.graph import Subgraph
+    from amaranet.firmware.segments import HostSegment
+
+    if not isinstance(segment, Subgraph):
+        return (
+            f"host ({'ONNX Runtime' if isinstance(segment, HostSegment) else segment.node.op.replace('Soft', 'soft')})"
+        )
+    if segment.cell:
+        return f"accelerator ({segment.cell.op})"
+    return "accelerator" + " (each region)" * any(port.blob.per_region for port in segment.inputs)
+
+
 def _show_placement(explanation: "Explanation") -> None:
     from amaranet.cli import display
 
@@ -63,7 +76,7 @@ def _show_placement(explanation: "Explanation") -> None:
         f"Nodes: {counts['accelerator']} on the accelerator, {counts['host']} on the host, {counts['folded']} folded."
     )
     display.say(f"MACs a frame: {macs['accelerator']:,} on the accelerator, {macs['host']:,} on the host.")
-    segments = (_SEGMENT_NAMES[type(segment).__name__] for segment in explanation.graph.segments)
+    segments = map(_segment_name, explanation.graph.segments)
     display.say(f"Segments: {', '.join(segments) or 'none'}.")
     if not explanation.has_scales:
         display.say("It is a float model. With --calibrate, the shared-range rule is checked too.")

@@ -20,6 +20,8 @@ def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: Weight
     blobs = dict(network.blobs)
     rounded: dict[str, str] = {}
     named_elsewhere = {*network.outputs, *(name for node in network.nodes for name in node.captured)}
+    # A blob that passes to the host keeps the model's own name, for callers who run segments themselves.
+    named_elsewhere.update(name for node in network.nodes if node.name in plan.host for name in node.reads)
 
     def cut(name: str, real: str) -> None:
         scale, zero_point = grids[name]

@@ -14,6 +14,8 @@ def canonicalise(network: Network) -> Network:
     for node in network.nodes:
         if _does_nothing(network, node):
             draft.add("Identity", node.inputs[:1], node.output, node.name)
+        elif chosen := _always_chosen(network, node):
+            draft.add("Identity", [chosen], node.output, node.name)
         elif node.op == "Sum":
             total = node.inputs[0]
             for term in node.inputs[1:-1]:
@@ -38,6 +40,15 @@ def _does_nothing(network: Network, node: Node) -> bool:
     if node.op in ("Cast", "CastLike") and node.inputs[0] in network.blobs:
         return network.blobs[node.inputs[0]].dtype == network.blobs[node.output].dtype
     return node.op in ("Sum", "Concat") and len(node.inputs) == 1
+
+
+def _always_chosen(network: Network, node: Node) -> str:
+    """The operand of a Where whose condition is a constant and the same everywhere."""
+    if node.op != "Where" or node.inputs[0] not in network.constants or not network.is_static(node.output):
+        return ""
+    condition = network.constants[node.inputs[0]]
+    chosen = node.inputs[1] if condition.all() else "" if condition.any() else node.inputs[2]
+    return chosen if chosen and network.shape(chosen) == network.shape(node.output) else ""
 
 
 def _with_explicit_padding(network: Network, node: Node) -> Node:

@@ -28,7 +28,7 @@ def read_network(model: onnx.ModelProto) -> Network:
     constants |= {sparse.values.name: read_sparse_tensor(sparse) for sparse in graph.sparse_initializer}
     limits.check_weight_bytes(sum(value.nbytes for value in constants.values()))
     blobs = {value.name: blob_of(value.name, value.type) for value in graph.input if value.name not in constants}
-    nodes = _in_order(_named([Node.from_proto(proto) for proto in graph.node]), {*constants, *blobs})
+    nodes = in_order(_named([Node.from_proto(proto) for proto in graph.node]), {*constants, *blobs})
     domains = {node.op.rpartition(".")[0] for node in nodes}
     opsets = {"": opset_of(model)} | {
         o.domain: o.version for o in model.opset_import if o.domain and o.domain in domains
@@ -80,7 +80,7 @@ def _named(nodes: list[Node]) -> list[Node]:
     return [replace(node, name=names.fresh(node.name or next(filter(None, node.outputs), node.op))) for node in nodes]
 
 
-def _in_order(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
+def in_order(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
     """The file's own order, unless it breaks ONNX's rule that a value comes before its readers."""
     positions: dict[str, int] = {}
     for position, node in enumerate(nodes):

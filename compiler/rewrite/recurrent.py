@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from amaranet.compiler.network import Draft, Network, Node, Quantised
+from amaranet.compiler.rewrite.fold import fold_and_infer
 from amaranet.firmware.cell import GATES, Activation
 
 MOST_GATE_VALUES = 8192
@@ -16,13 +17,14 @@ _WEIGHTS, _LENGTHS, _STATES = (1, 2, 3, 7), 4, (5, 6)
 
 def split_recurrent_layers(network: Network) -> Network:
     """The layer stays, for calibration to run, with input weights that only hand each gate its product."""
+    layers = {node for node in network.nodes if _is_supported(network, node) and not is_split(network, node)}
     draft = Draft(network)
     for node in network.nodes:
-        if _is_supported(network, node) and not is_split(network, node):
+        if node in layers:
             _split(draft, node)
         else:
             draft.nodes.append(node)
-    return draft.finish()
+    return fold_and_infer(draft.finish()) if layers else network
 
 
 def time_major(network: Network) -> Network:

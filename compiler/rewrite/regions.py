@@ -10,6 +10,7 @@ import onnx
 
 from amaranet.compiler.linear import LINEAR
 from amaranet.compiler.network import REGIONS_KEY, Draft, Network, Node, blob_of, type_proto
+from amaranet.compiler.partition.rules import HEAVY, Rule
 from amaranet.compiler.rewrite.fold import RESHAPES, Folder, fold_and_infer
 from amaranet.errors import InputError
 
@@ -56,9 +57,23 @@ def open_regions(network: Network) -> Network:
 
 def mark_regions(network: Network) -> Network:
     """The last pass, since inferring shapes again would undo it. A model's inputs keep their fixed shapes."""
-    shapes = _region_shapes(network) if _pools(network) else {}
+    if not _pools(network):
+        return network
+    shapes = _region_shapes(network)
     marked = {name: replace(network.blobs[name], shape=(-1, *rest), per_region=True) for name, rest in shapes.items()}
-    return replace(network, blobs={**network.blobs, **marked, **{n: network.blobs[n] for n in network.inputs}})
+    return replace(
+        _with_exact_geometry(network),
+        blobs={**network.blobs, **marked, **{n: network.blobs[n] for n in network.inputs}},
+    )
+
+
+def _with_exact_geometry(network: Network) -> Network:
+    """Keeps on the host, unrounded, what is worked out from an input such as the image's size and feeds no layer."""
+    layers = [node for node in network.nodes if node.op in HEAVY]
+    computed = network.upstream_of(layers, data_reads) | network.downstream_of(layers)
+    note = Rule.AFTER_HOST.reason
+    nodes = (node if computed.intersection(node.outputs) else replace(node, note=note) for node in network.nodes)
+    return replace(network, nodes=tuple(nodes))
 
 
 def most_regions(network: Network) -> int:

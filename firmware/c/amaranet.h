@@ -29,7 +29,9 @@ typedef enum {
     AMARANET_TIMED_OUT,
     AMARANET_FAULT, /* amaranet_read_fault says why */
     AMARANET_NEEDS_HOST,
-    AMARANET_HOST_FAILED
+    AMARANET_HOST_FAILED,
+    AMARANET_NO_SUCH_MODEL,
+    AMARANET_TOO_MANY_REGIONS
 } amaranet_status;
 
 const char *amaranet_describe(amaranet_status status);
@@ -40,23 +42,34 @@ typedef struct {
     const uint8_t *file;
     size_t file_bytes;
     uint32_t memory_bytes;    /* contiguous memory that the accelerator reaches */
-    uint32_t workspace_bytes; /* ordinary memory for amaranet_run, for a whole batch */
+    uint32_t workspace_bytes; /* memory for the blobs, which it need not reach */
+    uint32_t total_bytes;     /* both in one allocation, with the workspace at `memory_bytes` */
+    uint32_t frames, regions; /* what the workspace has room for; `regions` is for each frame */
+    amaranet_contents contents;
     amaranet_root root;
 } amaranet_program;
 
-/* Checks the checksum and every table. The file may have any alignment, and more bytes may follow it. It is not
- * copied: it must stay in place, unchanged, while `program` is in use. After a failure, `program` is empty. */
+/* Checks the checksum, and opens the file's first model. The file may have any alignment, and more bytes may follow it.
+ * It is not copied: it must stay in place, unchanged, while `program` is in use. After a failure, `program` is empty.
+ */
 amaranet_status amaranet_parse(amaranet_program *program, const void *file, size_t bytes);
+/* The name of one of the file's models; NULL for an index past the end. */
+const char *amaranet_model_name(const amaranet_program *program, uint32_t index);
+/* Opens another of them instead, which amaranet_load must then put in place. After a failure, nothing has changed. */
+amaranet_status amaranet_pick(amaranet_program *program, const char *name);
+/* Sizes the workspace, which at first is for the root's `batch` and `max_regions`. This moves every blob in it. */
+amaranet_status amaranet_plan(amaranet_program *program, uint32_t frames, uint32_t regions);
 
-/* These return false for an index past the end. `ports` is a segment's `inputs` or `outputs`. */
+/* These return false for an index past the end, or an unknown name. `ports` is a segment's `inputs` or `outputs`. */
 bool amaranet_get_input(const amaranet_program *program, uint32_t index, amaranet_blob_row *blob);
 bool amaranet_get_output(const amaranet_program *program, uint32_t index, amaranet_blob_row *blob);
 bool amaranet_get_blob(const amaranet_program *program, uint32_t index, amaranet_blob_row *blob);
+bool amaranet_find_blob(const amaranet_program *program, const char *name, amaranet_blob_row *blob);
 bool amaranet_get_segment(const amaranet_program *program, uint32_t index, amaranet_segment_row *segment);
 bool amaranet_get_port(const amaranet_program *program, const amaranet_span *ports, uint32_t index,
                        amaranet_port_row *port);
 
-/* The program's or a blob's `name`. */
+/* Any span of text, such as a blob's `name` or the contents' `tag`. */
 const char *amaranet_text(const amaranet_program *program, const amaranet_span *name);
 /* NULL for a class that has no name. */
 const char *amaranet_label(const amaranet_program *program, uint32_t index);
@@ -98,33 +111,46 @@ typedef struct {
  * `program` and `device` must outlive `driver`, which may be used only if this succeeds. */
 amaranet_status amaranet_load(amaranet_driver *driver, const amaranet_program *program, const amaranet_device *device);
 
-/* ---- A whole model ---- */
+/* ---- Running in a workspace ---- */
 
-/* Where a frame's blob lies in the workspace. NULL for one of no fixed size, or a frame past the batch. */
+/* Where a frame's blob lies in the workspace. NULL for one of no fixed size, or a frame past the plan. */
 void *amaranet_blob_data(const amaranet_program *program, void *workspace, const amaranet_blob_row *blob,
                          uint32_t frame);
+/* The room that it has there. */
+uint32_t amaranet_blob_bytes(const amaranet_program *program, const amaranet_blob_row *blob);
 
-/* Computes one frame of a host segment's outputs from its inputs, in the workspace. Returns true on success. */
+/* How many rows a `per_region` blob holds. Whoever writes the rows sets their number. */
+uint32_t amaranet_get_regions(const amaranet_program *program, void *workspace, const amaranet_blob_row *blob,
+                              uint32_t frame);
+amaranet_status amaranet_set_regions(const amaranet_program *program, void *workspace, const amaranet_blob_row *blob,
+                                     uint32_t frame, uint32_t count);
+
+/* Computes one frame of an ONNX segment's outputs from its inputs, in the workspace. Returns true on success. */
 typedef bool (*amaranet_host)(void *context, const amaranet_program *program, uint32_t segment, void *workspace,
                               uint32_t frame);
 
-/* Takes from one frame to a batch through every segment, from the model's inputs in the workspace to its outputs
- * there. The workspace is aligned to 8 bytes. `host` may be NULL for a program that has no host segment. */
+/* Takes the first `frames` through every segment, from the model's inputs in the workspace to its outputs
+ * there. The workspace is aligned to 8 bytes. `host` may be NULL for a program that has no ONNX segment. */
 amaranet_status amaranet_run(const amaranet_driver *driver, void *workspace, size_t workspace_bytes, uint32_t frames,
                              amaranet_host host, void *context);
+/* Takes them through one segment. For an ONNX one it returns AMARANET_NEEDS_HOST: write its outputs yourself. */
+amaranet_status amaranet_run_segment(const amaranet_driver *driver, uint32_t segment, void *workspace,
+                                     size_t workspace_bytes, uint32_t frames);
 
-/* ---- One segment at a time, with no workspace ----
- * `values` is one frame of the port's blob, in its own type and shape; `bytes` must be the blob's. */
+/* ---- One start of a CNN or ROI segment, with no workspace ----
+ * An item is a frame or a region; amaranet_most_items says how many a start takes.
+ * `values` is one item of the port's blob, in its own type and shape; `bytes` must be the blob's. */
 
-amaranet_status amaranet_write_input(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+uint32_t amaranet_most_items(const amaranet_program *program, const amaranet_segment_row *segment);
+amaranet_status amaranet_write_input(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t item,
                                      const void *values, size_t bytes);
-amaranet_status amaranet_start(const amaranet_driver *driver, uint32_t segment);
+amaranet_status amaranet_start(const amaranet_driver *driver, uint32_t segment, uint32_t items);
 bool amaranet_is_busy(const amaranet_driver *driver);
 /* Ends a run, and lowers the interrupt. A run that takes more than `cycles` from now is stopped. */
 amaranet_status amaranet_wait(const amaranet_driver *driver, uint64_t cycles);
-amaranet_status amaranet_read_output(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+amaranet_status amaranet_read_output(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t item,
                                      void *values, size_t bytes);
-/* Runs a softmax segment. `scores` and `result` must not overlap. */
+/* Runs a softmax segment on one item. `scores` and `result` must not overlap. */
 amaranet_status amaranet_softmax(const amaranet_program *program, uint32_t segment, const float *scores,
                                  size_t scores_bytes, void *result, size_t result_bytes);
 

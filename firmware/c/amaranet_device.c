@@ -40,16 +40,25 @@ static void stop(const amaranet_device *device)
     set(device, AMARANET_REG_CONTROL, AMARANET_CONTROL_ACKNOWLEDGE_MASK);
 }
 
-unsigned amaranet_compare(const amaranet_program *program, const amaranet_device *device,
-                          amaranet_difference differences[AMARANET_HARDWARE_FIELDS])
+const char *amaranet_register_name(uint32_t offset)
 {
     static const struct {
         const char *name;
         uint32_t offset;
     } fields[AMARANET_HARDWARE_FIELDS] = AMARANET_HARDWARE;
+    for (int i = 0; i < AMARANET_HARDWARE_FIELDS; i++)
+        if (fields[i].offset == offset)
+            return fields[i].name;
+    return NULL;
+}
+
+unsigned amaranet_compare(const amaranet_program *program, const amaranet_device *device,
+                          amaranet_difference differences[AMARANET_HARDWARE_FIELDS])
+{
+    amaranet_register_row row;
     unsigned count = 0;
-    for (int i = 0; i < AMARANET_HARDWARE_FIELDS; i++) {
-        amaranet_difference field = {fields[i].name, program->root.hardware[i], get(device, fields[i].offset)};
+    for (uint32_t i = 0; amaranet_get_row(program, &program->root.hardware, i, &row, sizeof row); i++) {
+        amaranet_difference field = {amaranet_register_name(row.offset), row.value, get(device, row.offset)};
         if (field.found != field.wanted)
             differences[count++] = field;
     }
@@ -66,13 +75,14 @@ static bool has_room(const amaranet_device *device, uint32_t bytes)
 /* Commands count from BASE, so relocating is only copying. It goes by aligned words, to suit an uncached mapping. */
 static void place_image(const amaranet_program *program, const amaranet_device *device)
 {
-    const uint8_t *image = program->file + program->root.image.offset;
     volatile uint32_t *words = (uint32_t *)device->memory + program->root.image_offset / 4;
-    for (size_t i = 0; i < program->root.image.count / 4; i++) {
-        uint32_t word;
-        amaranet_copy(&word, image + 4 * i, 4);
-        words[i] = word;
-    }
+    amaranet_span piece;
+    for (uint32_t i = 0; amaranet_get_row(program, &program->root.image, i, &piece, sizeof piece); i++)
+        for (size_t at = 0; at < piece.count; at += 4) {
+            uint32_t word;
+            amaranet_copy(&word, program->file + piece.offset + at, 4);
+            *words++ = word;
+        }
     /* The buffers too: their last owner's dirty lines could be written back over a run's results. */
     if (device->flush)
         device->flush(device->context, device->memory, program->memory_bytes);
@@ -105,19 +115,31 @@ bool amaranet_is_busy(const amaranet_driver *driver)
     return has_status(driver->device, AMARANET_STATUS_BUSY_MASK);
 }
 
-amaranet_status amaranet_start(const amaranet_driver *driver, uint32_t index)
+amaranet_status amaranet_start_task(const amaranet_driver *driver, const amaranet_task_row *task)
 {
-    amaranet_segment_row segment;
-    if (!amaranet_get_segment(driver->program, index, &segment) || segment.kind != AMARANET_KIND_ACCELERATOR)
-        return AMARANET_BAD_ARGUMENT;
+    amaranet_core_row core;
     if (amaranet_is_busy(driver))
         return AMARANET_BUSY;
-    for (uint32_t queue = 0; queue < AMARANET_QUEUES; queue++) {
-        set(driver->device, AMARANET_REG_IMAGE_ADDRESS + 4 * queue, segment.queue_offsets[queue]);
-        set(driver->device, AMARANET_REG_IMAGE_LENGTH + 4 * queue, segment.queue_lengths[queue]);
-    }
+    for (uint32_t i = 0; amaranet_get_row(driver->program, &task->cores, i, &core, sizeof core); i++)
+        for (uint32_t queue = 0; queue < AMARANET_QUEUES; queue++) {
+            uint32_t own = i * AMARANET_CORE_STRIDE + 4 * queue;
+            set(driver->device, AMARANET_REG_IMAGE_ADDRESS + own, core.queue_offsets[queue]);
+            set(driver->device, AMARANET_REG_IMAGE_LENGTH + own, core.queue_lengths[queue]);
+        }
     set(driver->device, AMARANET_REG_CONTROL, AMARANET_CONTROL_START_MASK);
     return AMARANET_OK;
+}
+
+amaranet_status amaranet_start(const amaranet_driver *driver, uint32_t index, uint32_t items)
+{
+    amaranet_segment_row segment;
+    amaranet_task_row task;
+    if (!amaranet_get_segment(driver->program, index, &segment) || !amaranet_has_maps(&segment))
+        return AMARANET_BAD_ARGUMENT;
+    for (uint32_t i = 0; amaranet_get_row(driver->program, &segment.tasks, i, &task, sizeof task); i++)
+        if (items > 0 && items <= task.items)
+            return amaranet_start_task(driver, &task);
+    return AMARANET_BAD_ARGUMENT;
 }
 
 amaranet_status amaranet_wait(const amaranet_driver *driver, uint64_t cycles)

@@ -11,14 +11,14 @@ typedef struct {
 } map;
 
 static amaranet_status find_map(const amaranet_driver *driver, uint32_t index, bool is_input, uint32_t port,
-                                uint32_t frame, size_t bytes, map *found)
+                                uint32_t item, size_t bytes, map *found)
 {
     const amaranet_program *program = driver->program;
     amaranet_segment_row segment;
     const amaranet_span *ports = is_input ? &segment.inputs : &segment.outputs;
-    if (!amaranet_get_segment(program, index, &segment) || segment.kind != AMARANET_KIND_ACCELERATOR ||
+    if (!amaranet_get_segment(program, index, &segment) || !amaranet_has_maps(&segment) ||
         !amaranet_get_port_and_blob(program, ports, port, &found->port, &found->blob) ||
-        frame >= program->root.batch || bytes != found->blob.bytes)
+        item >= amaranet_most_items(program, &segment) || bytes != found->blob.bytes)
         return AMARANET_BAD_ARGUMENT;
     const size_t strides[3] = {found->port.row_bytes, found->port.pixel_bytes, 1};
     for (int i = 0; i < 3; i++) {
@@ -26,7 +26,7 @@ static amaranet_status find_map(const amaranet_driver *driver, uint32_t index, b
         found->strides[i] = strides[found->port.axes[i]];
     }
     found->bytes = found->port.shape[0] * strides[0];
-    found->rows = (int8_t *)driver->device->memory + found->port.offset + frame * found->bytes;
+    found->rows = (int8_t *)driver->device->memory + found->port.offset + item * found->bytes;
     /* The accelerator reuses an input's memory, so the host keeps out during a run. */
     return amaranet_is_busy(driver) ? AMARANET_BUSY : AMARANET_OK;
 }
@@ -36,11 +36,11 @@ static volatile int8_t *line_start(const map *in, size_t line)
     return in->rows + in->port.channel + line / in->sizes[1] * in->strides[0] + line % in->sizes[1] * in->strides[1];
 }
 
-amaranet_status amaranet_write_input(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+amaranet_status amaranet_write_input(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t item,
                                      const void *values, size_t bytes)
 {
     map to;
-    amaranet_status status = find_map(driver, segment, true, port, frame, bytes, &to);
+    amaranet_status status = find_map(driver, segment, true, port, item, bytes, &to);
     if (status != AMARANET_OK)
         return status;
     for (size_t i = 0; i < to.bytes / 4; i++)
@@ -68,11 +68,11 @@ amaranet_status amaranet_write_input(const amaranet_driver *driver, uint32_t seg
     return status;
 }
 
-amaranet_status amaranet_read_output(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t frame,
+amaranet_status amaranet_read_output(const amaranet_driver *driver, uint32_t segment, uint32_t port, uint32_t item,
                                      void *values, size_t bytes)
 {
     map from;
-    amaranet_status status = find_map(driver, segment, false, port, frame, bytes, &from);
+    amaranet_status status = find_map(driver, segment, false, port, item, bytes, &from);
     if (status != AMARANET_OK)
         return status;
     if (driver->device->invalidate)

@@ -1,27 +1,33 @@
-/* Takes frames through a program's segments in order. */
+/* Takes frames through a program's segments. */
 #include "amaranet_internal.h"
 
 /* So that a segment with next to no work still has time to fetch its commands. */
 #define SPARE_STEPS 1000u
 
-void *amaranet_blob_data(const amaranet_program *program, void *workspace, const amaranet_blob_row *blob,
-                         uint32_t frame)
+amaranet_status amaranet_run_task(const amaranet_driver *driver, const amaranet_task_row *task)
 {
-    if (blob->bytes == 0 || frame >= program->root.batch)
-        return NULL;
-    return (uint8_t *)workspace + (size_t)frame * program->root.frame_workspace_bytes + blob->workspace_offset;
+    amaranet_status status = amaranet_start_task(driver, task);
+    return status == AMARANET_OK ? amaranet_wait(driver, driver->patience * ((uint64_t)task->steps + SPARE_STEPS))
+                                 : status;
 }
 
+/* Some of the frames, or some of one frame's regions. */
+typedef struct {
+    uint32_t frame, first, count;
+} portion;
+
 static amaranet_status move_blobs(const amaranet_driver *driver, uint32_t segment, const amaranet_span *ports,
-                                  bool are_inputs, void *workspace, uint32_t frames)
+                                  bool are_inputs, void *workspace, portion items)
 {
     amaranet_port_row port;
     amaranet_blob_row blob;
     for (uint32_t i = 0; amaranet_get_port_and_blob(driver->program, ports, i, &port, &blob); i++)
-        for (uint32_t frame = 0; frame < frames; frame++) {
-            void *values = amaranet_blob_data(driver->program, workspace, &blob, frame);
-            amaranet_status status = are_inputs ? amaranet_write_input(driver, segment, i, frame, values, blob.bytes)
-                                                : amaranet_read_output(driver, segment, i, frame, values, blob.bytes);
+        for (uint32_t item = 0; item < items.count; item++) {
+            uint32_t at = items.first + item;
+            uint8_t *values = amaranet_blob_data(driver->program, workspace, &blob, blob.per_region ? items.frame : at);
+            values += blob.per_region ? (size_t)at * blob.bytes : 0;
+            amaranet_status status = are_inputs ? amaranet_write_input(driver, segment, i, item, values, blob.bytes)
+                                                : amaranet_read_output(driver, segment, i, item, values, blob.bytes);
             if (status != AMARANET_OK)
                 return status;
         }
@@ -29,28 +35,116 @@ static amaranet_status move_blobs(const amaranet_driver *driver, uint32_t segmen
 }
 
 static amaranet_status accelerate(const amaranet_driver *driver, uint32_t index, const amaranet_segment_row *segment,
-                                  void *workspace, uint32_t frames)
+                                  void *workspace, uint32_t frame, uint32_t count)
 {
-    amaranet_status status = move_blobs(driver, index, &segment->inputs, true, workspace, frames);
-    if (status == AMARANET_OK)
-        status = amaranet_start(driver, index);
-    if (status == AMARANET_OK)
-        status = amaranet_wait(driver, driver->patience * ((uint64_t)segment->steps + SPARE_STEPS));
-    if (status == AMARANET_OK)
-        status = move_blobs(driver, index, &segment->outputs, false, workspace, frames);
+    amaranet_status status = AMARANET_OK;
+    for (portion items = {frame, 0, 0}; status == AMARANET_OK && items.first < count; items.first += items.count) {
+        amaranet_task_row task = amaranet_task_for(driver->program, segment, count - items.first);
+        items.count = task.items < count - items.first ? task.items : count - items.first;
+        status = move_blobs(driver, index, &segment->inputs, true, workspace, items);
+        if (status == AMARANET_OK)
+            status = amaranet_run_task(driver, &task);
+        if (status == AMARANET_OK)
+            status = move_blobs(driver, index, &segment->outputs, false, workspace, items);
+    }
     return status;
+}
+
+/* Finds the number of regions in a segment's inputs, which must agree, and gives it to the outputs. */
+static amaranet_status pass_on_regions(const amaranet_program *program, const amaranet_segment_row *segment,
+                                       void *workspace, uint32_t frame, uint32_t *count)
+{
+    amaranet_port_row port;
+    amaranet_blob_row blob;
+    bool known = false;
+    for (uint32_t i = 0; amaranet_get_port_and_blob(program, &segment->inputs, i, &port, &blob); i++) {
+        uint32_t found = amaranet_get_regions(program, workspace, &blob, frame);
+        if (!blob.per_region)
+            continue;
+        if (known && found != *count)
+            return AMARANET_BAD_ARGUMENT;
+        *count = found;
+        known = true;
+    }
+    for (uint32_t i = 0; amaranet_get_port_and_blob(program, &segment->outputs, i, &port, &blob); i++)
+        if (blob.per_region && amaranet_set_regions(program, workspace, &blob, frame, *count) != AMARANET_OK)
+            return AMARANET_TOO_MANY_REGIONS;
+    return known && *count > program->regions ? AMARANET_TOO_MANY_REGIONS : AMARANET_OK;
 }
 
 static amaranet_status softmax(const amaranet_program *program, uint32_t index, const amaranet_segment_row *segment,
                                void *workspace, uint32_t frame)
 {
-    amaranet_port_row port;
-    amaranet_blob_row scores, result;
-    if (!amaranet_get_port_and_blob(program, &segment->inputs, 0, &port, &scores) ||
-        !amaranet_get_port_and_blob(program, &segment->outputs, 0, &port, &result))
-        return AMARANET_MALFORMED;
-    return amaranet_softmax(program, index, amaranet_blob_data(program, workspace, &scores, frame), scores.bytes,
-                            amaranet_blob_data(program, workspace, &result, frame), result.bytes);
+    amaranet_blob_row scores = amaranet_port_blob(program, &segment->inputs, 0);
+    amaranet_blob_row result = amaranet_port_blob(program, &segment->outputs, 0);
+    const float *from = amaranet_blob_data(program, workspace, &scores, frame);
+    uint8_t *to = amaranet_blob_data(program, workspace, &result, frame);
+    uint32_t count = 1;
+    amaranet_status status = pass_on_regions(program, segment, workspace, frame, &count);
+    for (size_t i = 0; status == AMARANET_OK && i < count; i++)
+        status = amaranet_softmax(program, index, from + i * (scores.bytes / 4), scores.bytes, to + i * result.bytes,
+                                  result.bytes);
+    return status;
+}
+
+static amaranet_status run_frame(const amaranet_driver *driver, uint32_t index, const amaranet_segment_row *segment,
+                                 void *workspace, uint32_t frame)
+{
+    const amaranet_program *program = driver->program;
+    uint32_t count = 0;
+    if (segment->kind == AMARANET_KIND_RECURRENT)
+        return amaranet_run_cell(driver, segment, workspace, frame);
+    if (segment->operation == AMARANET_OPERATION_SOFTMAX)
+        return softmax(program, index, segment, workspace, frame);
+    if (segment->kind == AMARANET_KIND_HOST) {
+        /* Boxes that are an input of the model have a fixed number. */
+        amaranet_blob_row boxes = amaranet_port_blob(program, &segment->inputs, 1);
+        count = (uint32_t)amaranet_dimension(program, &boxes, 0);
+    }
+    amaranet_status status = pass_on_regions(program, segment, workspace, frame, &count);
+    if (status != AMARANET_OK)
+        return status;
+    return segment->kind == AMARANET_KIND_HOST ? amaranet_pool_regions(program, segment, workspace, frame, count)
+                                               : accelerate(driver, index, segment, workspace, frame, count);
+}
+
+static amaranet_status check_workspace(const amaranet_program *program, void *workspace, size_t bytes, uint32_t frames)
+{
+    if (frames == 0 || frames > program->frames)
+        return AMARANET_BAD_ARGUMENT;
+    return !workspace || (uintptr_t)workspace % 8 || bytes < program->workspace_bytes ? AMARANET_BAD_MEMORY
+                                                                                      : AMARANET_OK;
+}
+
+amaranet_status amaranet_run_segment(const amaranet_driver *driver, uint32_t index, void *workspace,
+                                     size_t workspace_bytes, uint32_t frames)
+{
+    amaranet_segment_row segment;
+    amaranet_status status = check_workspace(driver->program, workspace, workspace_bytes, frames);
+    if (!amaranet_get_segment(driver->program, index, &segment))
+        return AMARANET_BAD_ARGUMENT;
+    if (segment.operation == AMARANET_OPERATION_ONNX)
+        return AMARANET_NEEDS_HOST;
+    if (status == AMARANET_OK && segment.kind == AMARANET_KIND_CNN)
+        return accelerate(driver, index, &segment, workspace, 0, frames);
+    for (uint32_t frame = 0; status == AMARANET_OK && frame < frames; frame++)
+        status = run_frame(driver, index, &segment, workspace, frame);
+    return status;
+}
+
+static amaranet_status call_host(const amaranet_program *program, uint32_t index, const amaranet_segment_row *segment,
+                                 void *workspace, uint32_t frames, amaranet_host host, void *context)
+{
+    for (uint32_t frame = 0; frame < frames; frame++) {
+        /* No count is left over from an earlier run. */
+        for (uint32_t i = 0; i < segment->outputs.count; i++) {
+            amaranet_blob_row blob = amaranet_port_blob(program, &segment->outputs, i);
+            amaranet_set_regions(program, workspace, &blob, frame, 0);
+        }
+        if (!host(context, program, index, workspace, frame))
+            return AMARANET_HOST_FAILED;
+    }
+    return AMARANET_OK;
 }
 
 amaranet_status amaranet_run(const amaranet_driver *driver, void *workspace, size_t workspace_bytes, uint32_t frames,
@@ -58,23 +152,11 @@ amaranet_status amaranet_run(const amaranet_driver *driver, void *workspace, siz
 {
     const amaranet_program *program = driver->program;
     amaranet_segment_row segment;
-    amaranet_status status = AMARANET_OK;
-    if (frames == 0 || frames > program->root.batch)
-        return AMARANET_BAD_ARGUMENT;
-    if (!workspace || (uintptr_t)workspace % 8 || workspace_bytes < program->workspace_bytes)
-        return AMARANET_BAD_MEMORY;
+    amaranet_status status = check_workspace(program, workspace, workspace_bytes, frames);
     for (uint32_t index = 0; status == AMARANET_OK && amaranet_get_segment(program, index, &segment); index++) {
-        if (segment.kind == AMARANET_KIND_ACCELERATOR) {
-            status = accelerate(driver, index, &segment, workspace, frames);
-            continue;
-        }
-        for (uint32_t frame = 0; status == AMARANET_OK && frame < frames; frame++)
-            if (segment.kind == AMARANET_KIND_SOFTMAX)
-                status = softmax(program, index, &segment, workspace, frame);
-            else if (!host)
-                status = AMARANET_NEEDS_HOST;
-            else if (!host(context, program, index, workspace, frame))
-                status = AMARANET_HOST_FAILED;
+        status = amaranet_run_segment(driver, index, workspace, workspace_bytes, frames);
+        if (status == AMARANET_NEEDS_HOST && host)
+            status = call_host(program, index, &segment, workspace, frames, host, context);
     }
     return status;
 }

@@ -25,7 +25,7 @@ const char *amaranet_describe(amaranet_status status)
     case AMARANET_BAD_ARGUMENT:
         return "an index or a size does not suit the program, or a call is out of order";
     case AMARANET_NOT_A_NUMBER:
-        return "an input holds NaN, which has no int8 value";
+        return "an input holds NaN, or infinity where that has no meaning";
     case AMARANET_BUSY:
         return "the accelerator is busy";
     case AMARANET_TIMED_OUT:
@@ -36,6 +36,10 @@ const char *amaranet_describe(amaranet_status status)
         return "the program has a host segment, and no callback was given";
     case AMARANET_HOST_FAILED:
         return "the host callback failed";
+    case AMARANET_NO_SUCH_MODEL:
+        return "the file holds no model of that name";
+    case AMARANET_TOO_MANY_REGIONS:
+        return "there are more regions than the workspace was planned for";
     }
     return "an unknown status";
 }

@@ -58,6 +58,44 @@ bool amaranet_get_port_and_blob(const amaranet_program *program, const amaranet_
     return amaranet_get_port(program, ports, index, port) && amaranet_get_blob(program, port->blob, blob);
 }
 
+amaranet_blob_row amaranet_port_blob(const amaranet_program *program, const amaranet_span *ports, uint32_t index)
+{
+    amaranet_port_row port;
+    amaranet_blob_row blob = {0};
+    amaranet_get_port_and_blob(program, ports, index, &port, &blob);
+    return blob;
+}
+
+bool amaranet_same_text(const char *a, const char *b)
+{
+    while (*a && *a == *b)
+        a++, b++;
+    return *a == *b;
+}
+
+bool amaranet_find_blob(const amaranet_program *program, const char *name, amaranet_blob_row *blob)
+{
+    for (uint32_t index = 0; amaranet_get_blob(program, index, blob); index++)
+        if (amaranet_same_text(amaranet_text(program, &blob->name), name))
+            return true;
+    return false;
+}
+
+amaranet_task_row amaranet_task_for(const amaranet_program *program, const amaranet_segment_row *segment,
+                                    uint32_t items)
+{
+    amaranet_task_row task, chosen = {0};
+    for (uint32_t i = 0; amaranet_get_row(program, &segment->tasks, i, &task, sizeof task); i++)
+        if (i == 0 || task.fewest <= items)
+            chosen = task;
+    return chosen;
+}
+
+uint32_t amaranet_most_items(const amaranet_program *program, const amaranet_segment_row *segment)
+{
+    return amaranet_task_for(program, segment, UINT32_MAX).items;
+}
+
 const char *amaranet_text(const amaranet_program *program, const amaranet_span *name)
 {
     return program->file ? (const char *)program->file + name->offset : "";

@@ -30,15 +30,6 @@ bool amaranet_is_float(uint32_t type)
     return type == AMARANET_TYPE_FLOAT16 || type == AMARANET_TYPE_FLOAT32 || type == AMARANET_TYPE_FLOAT64;
 }
 
-/* For magnitudes below 2^23. */
-static int32_t round_half_even(float value)
-{
-    int32_t whole = (int32_t)value;
-    float rest = value - (float)whole;
-    bool odd = whole % 2 != 0;
-    return whole + (rest > 0.5f || (rest == 0.5f && odd)) - (rest < -0.5f || (rest == -0.5f && odd));
-}
-
 typedef union {
     float value;
     uint32_t bits;
@@ -61,7 +52,7 @@ static uint16_t to_half(float value)
     uint32_t sign = magnitude.bits >> 16 & 0x8000u, half;
     magnitude.bits &= 0x7FFFFFFFu;
     if (magnitude.value < 0x1p-14f)
-        half = (uint32_t)round_half_even(magnitude.value * 0x1p24f);
+        half = (uint32_t)amaranet_round((double)magnitude.value * 0x1p24);
     else if (magnitude.value < 0x1p16f) /* A carry out of the fraction raises the exponent, up to infinity. */
         half = (magnitude.bits - (UINT32_C(112) << 23) + 0xFFFu + (magnitude.bits >> 13 & 1)) >> 13;
     else
@@ -104,7 +95,7 @@ int8_t amaranet_quantise(const amaranet_port_row *port, float value)
     float steps = value / port->scale;
     if (!(steps > -256 && steps < 256))
         return steps > 0 ? INT8_MAX : INT8_MIN;
-    int32_t code = round_half_even(steps) + port->zero_point;
+    int32_t code = amaranet_round((double)steps) + port->zero_point;
     return (int8_t)(code < INT8_MIN ? INT8_MIN : code > INT8_MAX ? INT8_MAX : code);
 }
 

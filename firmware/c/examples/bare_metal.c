@@ -78,7 +78,7 @@ void *classifier_open(const void *file, size_t bytes)
         return NULL;
     }
     if (!amaranet_get_input(&program, 0, &input) || !amaranet_get_output(&program, 0, &output) ||
-        output.type != AMARANET_TYPE_FLOAT32 || output.bytes == 0) {
+        output.type != AMARANET_TYPE_FLOAT32 || output.bytes == 0 || output.per_region) {
         board_log("this example needs a model that gives float32 scores");
         return NULL;
     }

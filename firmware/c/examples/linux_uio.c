@@ -1,7 +1,8 @@
-/* Runs one frame from Linux user space:  linux_uio uio0 MODEL.anp INPUT.bin OUTPUT.bin
+/* Runs one frame from Linux user space:  linux_uio uio0 MODEL.anp INPUT.bin OUTPUT.bin [NAME]
  *
- * The files hold the model's first input and first output as raw values. The device is bound to uio_pdrv_genirq, with
- * the registers as map 0 and reserved memory as map 1. UIO maps both uncached, so no cache hooks are needed. */
+ * The files hold the model's first input and first output as raw values, and NAME picks one model of a pack.
+ * The device is bound to uio_pdrv_genirq, with the registers as map 0 and reserved memory as map 1.
+ * UIO maps both uncached, so no cache hooks are needed. */
 #define _POSIX_C_SOURCE 200809L
 
 #include <errno.h>
@@ -165,15 +166,19 @@ int main(int count, char **arguments)
     amaranet_blob_row input, output;
     uio handle;
     size_t file_bytes, input_bytes;
-    if (count != 5)
-        fail("usage", "linux_uio uioN MODEL.anp INPUT.bin OUTPUT.bin");
+    if (count != 5 && count != 6)
+        fail("usage", "linux_uio uioN MODEL.anp INPUT.bin OUTPUT.bin [NAME]");
 
     void *file = read_file(arguments[2], &file_bytes), *values = read_file(arguments[3], &input_bytes);
     amaranet_status status = amaranet_parse(&program, file, file_bytes);
+    if (status == AMARANET_OK && count == 6)
+        status = amaranet_pick(&program, arguments[5]);
+    else if (amaranet_model_name(&program, 1))
+        fail(arguments[2], "holds several models, so give a NAME");
     if (status != AMARANET_OK)
         fail(arguments[2], amaranet_describe(status));
     if (program.root.inputs.count != 1 || !amaranet_get_input(&program, 0, &input) ||
-        !amaranet_get_output(&program, 0, &output) || input.bytes == 0 || output.bytes == 0)
+        !amaranet_get_output(&program, 0, &output) || input.bytes == 0 || output.bytes == 0 || output.per_region)
         fail(arguments[2], "this example needs one input and an output, of fixed sizes");
     if (input_bytes != input.bytes)
         fail(arguments[3], "is not the size of the model's input");

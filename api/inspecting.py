@@ -1,0 +1,136 @@
+"""A program in words, and its commands. These are plain lines, so that they can be searched and compared."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, fields
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from amaranet.firmware.header import FORMAT_VERSION
+from amaranet.firmware.program import Pack, Program, Segment
+from amaranet.firmware.segments import Blob, HostSegment
+from amaranet.firmware.tasks import AcceleratorSegment, CommandList
+from amaranet.hw.commands import Queue
+from amaranet.hw.config import IDENTITY
+from amaranet.hw.fields import members
+
+_MOST_NAMES = 6
+
+
+def describe_pack(pack: Pack, path: Path) -> Iterator[str]:
+    yield f"{path}: {path.stat().st_size:,} bytes, format version {FORMAT_VERSION}"
+    yield f"tag: {pack.tag or '(none)'}"
+    yield f"models: {', '.join(program.name for program in pack.programs)}"
+
+
+def describe_program(program: Program, frames: int | None = None, regions: int | None = None) -> Iterator[str]:
+    config, plan = program.config, program.buffers(frames, regions)
+    detector = {name: value for name, value in asdict(program.detector).items() if value is not None}
+    about = {
+        "description": program.description,
+        "note": program.note,
+        "hardware": f"{config.name} ({_settings({name: getattr(config, name) for name in IDENTITY})})",
+        "task": program.task + (f" ({_settings(detector)})" if detector else ""),
+        "labels": f"{len(program.labels):,}: {_some(program.labels)}" if program.labels else "",
+        "pre-processing": _settings(asdict(program.preprocessing)),
+        "inputs": _blobs(program.inputs),
+        "outputs": _blobs(program.outputs),
+        "batch": str(program.batch),
+        "most regions": str(program.max_regions or ""),
+    }
+    yield f"model {program.name}"
+    yield from _columns([[f"{key}:", value] for key, value in about.items() if value])
+    yield "\nsegments"
+    for index, segment in enumerate(program.segments):
+        yield f"  {index} {segment.kind}: {_work(segment)}"
+        yield f"      in:  {_blobs(segment.input_blobs)}"
+        yield f"      out: {_blobs(segment.output_blobs)}"
+    each = f" of {_counted(plan.regions, 'region')}" if plan.regions else ""
+    yield f"\nmemory plan for {_counted(plan.frames, 'frame')}{each}: {plan.size:,} bytes, aligned to {plan.alignment}"
+    rows = [
+        [
+            f"0x{b.offset:08X}",
+            f"{b.size:>13,}",
+            b.kind,
+            b.name + f" (frame {b.frame})" * (b.frame is not None and plan.frames > 1),
+        ]
+        for b in plan.buffers
+    ]
+    yield from _columns([["offset", f"{'bytes':>13}", "kind", "holds"], *rows])
+
+
+def _work(segment: Segment) -> str:
+    if not isinstance(segment, AcceleratorSegment):
+        ops = _some(list(dict.fromkeys(node.op for node in segment.nodes)))
+        return f"{ops}, {'on ONNX Runtime' if isinstance(segment, HostSegment) else 'in the driver'}"
+    macs, sizes = sum(layer.macs for layer in segment.layers), ", ".join(str(task.items) for task in segment.tasks)
+    if segment.cell:
+        return f"{segment.cell.op}, {_counted(segment.cell.products.shape[0], 'step')} of {macs:,} MACs"
+    item = "region" if segment.kind == "roi" else "frame"
+    return f"{_counted(len(segment.layers), 'layer')}, {macs:,} MACs a {item}; {item}s at a start: {sizes}"
+
+
+def disassembly(program: Program) -> Iterator[str]:
+    """A command shows the fields that are not at their defaults."""
+    for index, segment in enumerate(program.segments):
+        if isinstance(segment, AcceleratorSegment):
+            for task in segment.tasks:
+                for core, queues in enumerate(task.cores):
+                    for queue, commands in zip(Queue, queues, strict=True):
+                        place = f"segment {index}, task for {task.items}, core {core}, {queue.name.lower()} queue"
+                        yield f"\n{place}: {_counted(len(commands.layers), 'command')} at 0x{commands.offset:08X}"
+                        yield from _commands(program, segment, queue, commands)
+
+
+def _commands(program: Program, segment: AcceleratorSegment, queue: Queue, commands: CommandList) -> Iterator[str]:
+    for number, layer in enumerate(commands.layers):
+        try:
+            command = program.listed_command(commands, queue, number)
+            opcode, operands = command.opcode.name, " ".join(_operands(command))
+        except ValueError as error:
+            opcode, operands = "ILLEGAL", str(error)
+        yield f"{number:>6}  {opcode:<16}  {segment.layers[layer].name}  {operands}".rstrip()
+
+
+def _operands(record: Any) -> Iterator[str]:
+    for member, declared in zip(members(type(record)), fields(record), strict=True):
+        value = getattr(record, member.name)
+        if member.is_record:
+            if inner := " ".join(_operands(value)):
+                yield f"{member.name}({inner})"
+        elif value != declared.default and member.name != "opcode":
+            yield member.name if value is True else f"{member.name}={value.name if isinstance(value, Enum) else value}"
+
+
+def _settings(values: dict[str, Any]) -> str:
+    def text(value: Any) -> str:
+        return (
+            ",".join(map(text, value))
+            if isinstance(value, tuple)
+            else f"{value:g}"
+            if type(value) is float
+            else str(value)
+        )
+
+    return ", ".join(f"{name} {text(value)}" for name, value in values.items() if value is not None)
+
+
+def _blobs(blobs: Sequence[Blob]) -> str:
+    def shape(blob: Blob) -> str:
+        sizes = [str(size) if size >= 0 else "?" for size in blob.shape]
+        return "x".join(["R", *sizes[1:]] if blob.per_region else sizes) or "scalar"
+
+    return ", ".join(f"{blob.name} ({blob.dtype} {shape(blob)})" for blob in blobs)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_MOST_NAMES], *["..."] * (len(names) > _MOST_NAMES)])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _columns(rows: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return (("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
