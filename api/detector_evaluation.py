@@ -70,7 +70,5 @@ def evaluate_detector(
 
 def _for_scoring(program: Program, options: Options) -> Program:
     """The thresholds that a program stores are for viewing, so only those given now count."""
-    given = options.decoding()
-    return replace(
-        program, detector=replace(FOR_SCORING[program.task], **{"anchors": program.detector.anchors} | given)
-    )
+    defaults = replace(FOR_SCORING[program.task], anchors=program.detector.anchors)
+    return replace(program, detector=replace(defaults, **options.decoding()))

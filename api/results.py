@@ -2,7 +2,6 @@
 
 import json
 import re
-import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -19,6 +18,7 @@ from amaranet.vision.drawing import draw_detections
 from amaranet.vision.layouts import as_nhwc, to_layout
 from amaranet.vision.picture_axes import channels_last
 from amaranet.watching import LayerDump, save_layers
+from amaranet.watching.dumps import write_arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +40,7 @@ class Result:
         folder = Path(folder)
         with replacing(folder / "report.json") as report, replacing(folder / "outputs.npz") as outputs:
             report.write_text(json.dumps(self.report, indent=2) + "\n")
-            # numpy.savez would take an output called "file" for its own argument.
-            with zipfile.ZipFile(outputs, "w") as archive:
-                for name, values in self.outputs.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, values, allow_pickle=False)
+            write_arrays(outputs, self.outputs)
         if self.layers:
             save_layers(self.layers, folder)
         if self._layout:

@@ -13,7 +13,7 @@ from amaranet.vision.boxes import Candidates, corners
 from amaranet.vision.files import blobs_text
 from amaranet.vision.output_values import Values
 
-DELTA_DIVISORS = (10, 10, 5, 5)
+DELTA_DIVISORS = np.array([10, 10, 5, 5], np.float32)
 _MOST_GROWTH = math.log(1000 / 16)
 _USUAL_NAMES = ("roi|proposal", "cls|class|score|prob|logit", "delta|bbox|reg|offset")
 

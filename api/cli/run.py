@@ -17,7 +17,7 @@ from amaranet.cli.flags import (
     ModelArgument,
     with_flags,
 )
-from amaranet.cli.watch_flags import DumpLayerFlag, WaveCyclesFlag, WaveFlag, WaveLayerFlag
+from amaranet.cli.watch_flags import DumpLayerFlag, InputFlag, WaveCyclesFlag, WaveFlag, WaveLayerFlag
 from amaranet.errors import HardwareError, InputError
 from amaranet.files import check_folder
 
@@ -25,9 +25,7 @@ from amaranet.files import check_folder
 @with_flags(MODEL_FLAGS, CAMERA_FLAGS, FRAME_FLAGS, HARDWARE_FLAGS, SIMULATION_FLAGS)
 def command(
     model: ModelArgument = "digits",
-    source: Annotated[
-        Path | None, typer.Option("-i", "--input", metavar="INPUT", help="An image, a raw frame, a folder or an array.")
-    ] = None,
+    source: InputFlag = None,
     folder: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="DIR", help="Write outputs.npz, report.json and boxes here."),
