@@ -95,7 +95,7 @@ def verilate(what: str, top: str, files: Mapping[str, str | bytes], flags: Seque
     command = [
         *("verilator", "--cc", "--exe", "--build", "--prefix", "Vtop", "--Mdir", ".", "-o", "../simulator"),
         *("--top-module", top, "--timescale", "1ns/1ns", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
-        *toolchain.flags,
+        *toolchain.flags(shared=any("-shared" in flag for flag in flags)),
         *flags,
         *(name for name in files if not name.endswith((".h", ".svh", ".so"))),
     ]

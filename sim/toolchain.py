@@ -36,14 +36,14 @@ class Toolchain:
             environment["PATH"] = f"{self.prefix / 'bin'}{os.pathsep}{environment.get('PATH', os.defpath)}"
         return environment
 
-    @property
-    def flags(self) -> list[str]:
+    def flags(self, shared: bool) -> list[str]:
         """The prefix's compiler is newer than the system's C++ library, and does not look in the prefix unasked."""
         if not self.prefix:
             return []
         libraries = self.prefix / "lib"
-        # Unless it is hidden, our copy shares state with the system's, and a library loaded later crashes.
-        private = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,libstdc++.a"
+        # Unless a shared library hides its copy, that shares state with the system's, and one loaded later crashes.
+        # An executable must not hide its own, which cocotb's library links against.
+        private = "-static-libstdc++ -static-libgcc" + " -Wl,--exclude-libs,libstdc++.a" * shared
         linking = f"{private} -Wl,--as-needed -L{libraries} -Wl,-rpath,{libraries}"
         return ["-CFLAGS", f"-I{self.prefix / 'include'}", "-LDFLAGS", linking]
 
