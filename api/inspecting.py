@@ -71,7 +71,7 @@ def _work(segment: Segment) -> str:
 
 
 def disassembly(program: Program) -> Iterator[str]:
-    """A command shows the fields that are not at their defaults."""
+    """A command shows its addresses, and the other fields that are not at their defaults."""
     for index, segment in enumerate(program.segments):
         if isinstance(segment, AcceleratorSegment):
             for task in segment.tasks:
@@ -93,12 +93,12 @@ def _commands(program: Program, segment: AcceleratorSegment, queue: Queue, comma
 
 
 def _operands(record: Any) -> Iterator[str]:
-    for member, declared in zip(members(type(record)), fields(record), strict=True):
+    for member, declared in zip(members(record.__class__), fields(record), strict=True):
         value = getattr(record, member.name)
         if member.is_record:
             if inner := " ".join(_operands(value)):
                 yield f"{member.name}({inner})"
-        elif value != declared.default and member.name != "opcode":
+        elif (value != declared.default or member.name.endswith("_address")) and member.name != "opcode":
             yield member.name if value is True else f"{member.name}={value.name if isinstance(value, Enum) else value}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,8 @@ def read_config(device: Device) -> Config:
             f"the device is other hardware than this drives: version is {version}, not {COMMAND_SET_VERSION}"
         )
     try:
-        config = Config(**dict(zip(IDENTITY, values, strict=True)), pack_products=False)
+        sizes: dict[str, Any] = dict(zip(IDENTITY, values, strict=True))
+        config = Config(**sizes, pack_products=False)
     except InputError as error:
         raise HardwareError(f"the device's ID registers make no sense: {error}") from None
     return next((preset for preset in PRESETS.values() if preset == config), config)

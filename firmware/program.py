@@ -1,7 +1,7 @@
 """A compiled model, a pack of them, and their file."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from amaranet.errors import InputError
@@ -69,6 +69,16 @@ class Program:
     def listed_command(self, commands: CommandList, queue: Queue, index: int) -> Command:
         start = commands.offset - self.image_offset + index * command_bytes(queue)
         return decode(queue, self.image[start : start + command_bytes(queue)])
+
+    def for_board(self) -> "Program":
+        """Without what only the reference and the simulator read, which is about half of it."""
+        segments = tuple(
+            replace(each, tasks=tuple(replace(task, tile_map=b"") for task in each.tasks))
+            if isinstance(each, AcceleratorSegment)
+            else each
+            for each in self.segments
+        )
+        return replace(self, segments=segments, graphs=b"")
 
     def to_bytes(self) -> bytes:
         return Pack((self,)).to_bytes()

@@ -23,6 +23,10 @@ def canonicalise(network: Network) -> Network:
             draft.add("Add", [total, node.inputs[-1]], node.output, node.name)
         elif node.op == "Gemm" and all(name in network.constants for name in node.inputs[1:] if name):
             _gemm(draft, node)
+        elif node.op == "Gemm" and node.inputs[1] in network.constants and node.attributes.get("beta", 1) == 1:
+            # What it adds is no bias, but a value of its own.
+            _gemm(draft, replace(node, inputs=node.inputs[:2], outputs=(draft.names.fresh(f"{node.output}/product"),)))
+            draft.add("Add", [draft.nodes[-1].output, node.inputs[2]], node.output)
         elif node.op == "MatMul" and _is_dense(network, node):
             _matmul(draft, node)
         elif node.op in ("Conv", "MaxPool", "AveragePool"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 
@@ -51,7 +51,8 @@ class Step:
 
 def steps_to(tracer: Tracer, output: Selection) -> Iterator[Step]:
     """Each way to read these N x H values as a cell's new hidden state."""
-    yield from _lstm(tracer, output)
+    for function in ("Sigmoid", "HardSigmoid"):
+        yield from _lstm(tracer, output, function)
     yield from _gru(tracer, output)
     if found := _gate(tracer, output, *_SQUASHING):
         yield from _readings("RNN", found[:1], output, found[1:])
@@ -62,37 +63,52 @@ def _gate(tracer: Tracer, values: Selection, *ops: str) -> tuple[str, Sum] | Non
     return (node.op, tracer.as_sum(operands[0])) if node and operands else None
 
 
+def _sigmoid(tracer: Tracer, values: Selection) -> tuple[str, Sum] | None:
+    """Keras writes its hard one as `clip(x + 3, 0, 6) / 6`. Here that is `clip(sum, 0, 1)`, of a smaller sum."""
+    for op in ("Mul", "Div"):
+        clipped, factor = tracer.operands(values, op) or (values, values)
+        operands = tracer.operands(clipped, "Clip")
+        low, high, scale = map(tracer.constant, (*operands[1:], factor)) if len(operands) == 3 else (None,) * 3
+        if low is None or high is None or scale is None or low.any() or not (high > 0).all():
+            continue
+        if np.allclose(high * scale if op == "Mul" else high / scale, 1, rtol=1e-6, atol=0):
+            total, most = tracer.as_sum(operands[0]), high.flat[0]
+            return "HardSigmoid", Sum(total.bias / most, [(x, w / most) for x, w in total.products], total.others)
+    return _gate(tracer, values, "Sigmoid")
+
+
 def _pairs(tracer: Tracer, values: Selection, op: str) -> Iterator[tuple[Selection, Selection]]:
     return permutations(tracer.operands(values, op), 2)
 
 
-def _gated(tracer: Tracer, values: Selection) -> Iterator[tuple[Sum, Selection]]:
-    """As a sigmoid of some sum, times something."""
-    return (
-        (found[1], rest) for gate, rest in _pairs(tracer, values, "Mul") if (found := _gate(tracer, gate, "Sigmoid"))
-    )
+def _gated(tracer: Tracer, values: Selection, function: str) -> Iterator[tuple[Sum, Selection]]:
+    """As this kind of sigmoid of some sum, times something."""
+    for gate, rest in _pairs(tracer, values, "Mul"):
+        if (found := _sigmoid(tracer, gate)) and found[0] == function:
+            yield found[1], rest
 
 
 def _readings(op: str, activations: tuple[str, ...], output: Selection, sums: Sequence[Sum]) -> Iterator[Step]:
     """Each gate must multiply one input and at most one state. Which is which shows only from step to step."""
     for x, _ in sums[0].products:
         inputs = [[weights for values, weights in total.products if x.is_same(values)] for total in sums]
-        rests = [[product for product in total.products if not x.is_same(product[0])] for total in sums]
+        rests = [[each for each in total.products if not x.is_same(each[0])] for total in sums]
         states = [values for rest in rests for values, _ in rest]
-        if all(len(own) == 1 >= len(rest) and not s.others for own, rest, s in zip(inputs, rests, sums, strict=True)):
-            if all(values.is_same(states[0]) and values.index.shape == output.index.shape for values in states):
-                weights = tuple(own[0] for own in inputs), tuple(rest[0][1] if rest else None for rest in rests)
-                yield Step(op, activations, output, x, next(iter(states), None), *weights, tuple(s.bias for s in sums))
+        if any(len(own) != 1 or len(rest) > 1 or s.others for own, rest, s in zip(inputs, rests, sums, strict=True)):
+            continue
+        if all(values.is_same(states[0]) and values.index.shape == output.index.shape for values in states):
+            weights = tuple(own[0] for own in inputs), tuple(rest[0][1] if rest else None for rest in rests)
+            yield Step(op, activations, output, x, next(iter(states), None), *weights, tuple(s.bias for s in sums))
 
 
-def _lstm(tracer: Tracer, output: Selection) -> Iterator[Step]:
-    for shown, squashed in _gated(tracer, output):
+def _lstm(tracer: Tracer, output: Selection, function: str) -> Iterator[Step]:
+    for shown, squashed in _gated(tracer, output, function):
         for memory in tracer.operands(squashed, *_SQUASHING):
             last = tracer.network.producers[squashed.source].op
-            for kept, admitted in _pairs(tracer, memory, "Add"):
-                for (keep, before), (admit, news) in zip(_gated(tracer, kept), _gated(tracer, admitted), strict=False):
+            for terms in _pairs(tracer, memory, "Add"):
+                for (keep, before), (admit, news) in product(*(_gated(tracer, term, function) for term in terms)):
                     if found := _gate(tracer, news, *_SQUASHING):
-                        steps = _readings("LSTM", ("Sigmoid", found[0], last), output, [admit, shown, keep, found[1]])
+                        steps = _readings("LSTM", (function, found[0], last), output, [admit, shown, keep, found[1]])
                         yield from (replace(step, memory=(before, memory)) for step in steps)
 
 
@@ -107,23 +123,25 @@ def _blends(tracer: Tracer, output: Selection) -> Iterator[tuple[Selection, Sele
                     yield from [(z, other, n)] * bool(np.all(tracer.constant(parts[0]) == 1))
 
 
-def _resets(tracer: Tracer, total: Sum, state: Selection) -> Iterator[tuple[Sum, Sum, np.ndarray | None]]:
+def _resets(
+    tracer: Tracer, total: Sum, state: Selection, function: str
+) -> Iterator[tuple[Sum, Sum, np.ndarray | None]]:
     """The reset gate; the new state's sum as if it had none; and the bias that the gate multiplies, if any."""
-    for reset, gated in _gated(tracer, total.others[0]) if len(total.others) == 1 else ():
+    for reset, gated in _gated(tracer, total.others[0], function) if len(total.others) == 1 else ():
         inner = tracer.as_sum(gated)
         if all(state.is_same(values) for values, _ in inner.products) and len(total.products) == 1:
             yield reset, Sum(total.bias, total.products + inner.products, inner.others), inner.bias
     for x, (values, weights) in permutations(total.products) if len(total.products) == 2 else ():
-        for reset, gated in _gated(tracer, values):
+        for reset, gated in _gated(tracer, values, function):
             if state.is_same(gated):
                 yield reset, Sum(total.bias, [x, (state, weights)], total.others), None
 
 
 def _gru(tracer: Tracer, output: Selection) -> Iterator[Step]:
     for z, state, n in _blends(tracer, output):
-        if (update := _gate(tracer, z, "Sigmoid")) and (new := _gate(tracer, n, *_SQUASHING)):
-            for reset, total, reset_bias in _resets(tracer, new[1], state):
-                for step in _readings("GRU", ("Sigmoid", new[0]), output, [update[1], reset, total]):
+        if (update := _sigmoid(tracer, z)) and (new := _gate(tracer, n, *_SQUASHING)):
+            for reset, total, reset_bias in _resets(tracer, new[1], state, update[0]):
+                for step in _readings("GRU", (update[0], new[0]), output, [update[1], reset, total]):
                     zeros = np.all(tracer.constant(state) == 0)
                     if (step.state is None or state.is_same(step.state)) and (step.is_whole or zeros):
                         yield replace(step, state=None if zeros else state, reset_bias=reset_bias)

@@ -9,6 +9,8 @@ from amaranet.errors import InputError
 
 OLDEST_OPSET = 13
 """The first with per-channel scales."""
+_NEWEST_POOLING = 21
+"""ONNX Runtime lacks the next RoiAlign, which differs only in taking another type."""
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -20,7 +22,11 @@ def at_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     version = opset_of(model)
     if version > (newest := onnx.defs.onnx_opset_version()):
         raise InputError(f"the model has opset {version}, and the installed onnx package knows {newest} at most")
-    target = next((v for v in range(version, OLDEST_OPSET, -1) if supports_opset(v)), OLDEST_OPSET)
+    pools = any(node.op_type in ("RoiAlign", "MaxRoiPool") for node in model.graph.node)
+    target = next(
+        (v for v in range(min(version, _NEWEST_POOLING) if pools else version, OLDEST_OPSET, -1) if supports_opset(v)),
+        OLDEST_OPSET,
+    )
     if target == version:
         return model
     copy = onnx.ModelProto()

@@ -164,7 +164,7 @@ class _Trial(Folder):
 
     def __init__(self, network: Network, count: int) -> None:
         super().__init__(network)
-        pools = _pools(network)
+        self._pools = pools = _pools(network)
         self._count, self._after = count, network.downstream_of(pools)
         self._seeds: dict[str, tuple[int, ...]] = {name: () for pool in pools for name in pool.inputs[2:]}
         self._seeds |= {pool.inputs[1]: (BOX_VALUES[pool.op],) for pool in pools}
@@ -176,7 +176,10 @@ class _Trial(Folder):
         self._seed(self.old.inputs)
         while self.waiting:
             node = self.waiting.popleft()
-            if all(name in self.types or name in self.constants for name in node.reads):
+            if node in self._pools and self.old.blobs[node.output].shape[1:]:
+                blob = self.old.blobs[node.output]
+                self.types[node.output] = type_proto(replace(blob, shape=(self._count, *blob.shape[1:])))
+            elif all(name in self.types or name in self.constants for name in node.reads):
                 with suppress(InputError):
                     self.take(node)
                 self._seed(node.outputs)

@@ -22,7 +22,7 @@ def roll_cells(network: Network) -> Network:
 
 def find_chains(network: Network) -> list[list[Step]]:
     """Each run of two or more steps with the same weights, from the one that ends last."""
-    tracer, chains, seen = Tracer(network), [], set()
+    tracer, chains, seen = Tracer(network), [], set[str]()
 
     for node in reversed(network.nodes):
         if node.op not in ("Mul", "Add", "Tanh", "Relu") or node.output in seen or not network.is_static(node.output):
@@ -83,6 +83,7 @@ def _rolled(network: Network, chain: list[Step]) -> Network:
     attributes: dict[str, Any] = {"hidden_size": len(zeros), "activations": list(last.activations)}
     attributes |= {"direction": "reverse" if backwards else "forward"}
     attributes |= {"linear_before_reset": 1} if last.reset_bias is not None else {}
+    attributes |= {"activation_alpha": [1.0], "activation_beta": [0.0]} if "HardSigmoid" in last.activations else {}
     draft.nodes.append(Node(name, last.op, tuple(inputs), outputs, attributes))
 
     sources = {step.output.source: (outputs[0], time) for time, step in enumerate(in_time)}

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from amaranet.firmware.c_sources import FOLDER
-from amaranet.firmware.file_layout import BlobRow, PortRow, Root, SegmentRow, Type
+from amaranet.firmware.file_layout import BlobRow, Contents, PortRow, Root, SegmentRow, Type
 from amaranet.firmware.host import open_session
 
 _STATUSES = re.search(r"enum \{(.*?)\} amaranet_status", (FOLDER / "amaranet.h").read_text(), re.DOTALL)[1]
@@ -33,7 +33,11 @@ def row(kind):
 Read, Write = CFUNCTYPE(c_uint32, c_void_p, c_uint32), CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)
 Wait, Cache = CFUNCTYPE(None, c_void_p, c_uint64), CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)
 Host = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_uint32, c_void_p, c_uint32)
-Parsed = structure(file=c_void_p, file_bytes=c_size_t, memory_bytes=c_uint32, workspace_bytes=c_uint32, root=row(Root))
+Parsed = structure(
+    **{"file": c_void_p, "file_bytes": c_size_t},
+    **dict.fromkeys(("memory_bytes", "workspace_bytes", "total_bytes", "frames", "regions"), c_uint32),
+    **{"contents": row(Contents), "root": row(Root)},
+)
 Device = structure(
     **{"context": c_void_p, "read": Read, "write": Write, "wait": Wait, "flush": Cache, "invalidate": Cache},
     **{"memory": c_void_p, "memory_bytes": c_size_t, "bus_address": c_uint32},
@@ -67,18 +71,31 @@ class CProgram:
     def text(self, span):
         return self.ask("text", c_char_p, byref(span)).decode()
 
+    def blob(self, name):
+        assert self.ask("find_blob", c_bool, name.encode(), byref(found := row(BlobRow)()))
+        return found
+
+    def blob_data(self, workspace, blob, frame):
+        return self.ask("blob_data", c_void_p, c_void_p(workspace), byref(blob), frame)
+
     def shape(self, blob):
         return tuple(self.ask("dimension", ctypes.c_int32, byref(blob), axis) for axis in range(blob.shape.count))
 
 
 class CDriver(CProgram):
-    """The processor has its own copy of the memory, as if behind a cache: only the two hooks join the copies."""
+    """The processor has its own copy of the memory, as if behind a cache: only the two hooks join the copies.
 
-    def __init__(self, library, program, simulator, polling=False):
+    The workspace follows that memory, in the same allocation.
+    """
+
+    def __init__(self, library, program, simulator, polling=False, name=None, plan=None):
         super().__init__(library, program.to_bytes())
         assert self.status == Status.OK
-        address = simulator.allocate(self.parsed.memory_bytes)
-        self.cached, memory = ~simulator.model.memory, simulator.model.memory
+        assert name is None or self.ask("pick", ctypes.c_int, name.encode()) == Status.OK
+        assert plan is None or self.ask("plan", ctypes.c_int, *plan) == Status.OK
+        address, memory = simulator.allocate(max(self.parsed.memory_bytes, 1)), simulator.model.memory
+        self.allocation = np.full(self.parsed.total_bytes, 0xA5, np.uint8)
+        self.cached, self.workspace = np.split(self.allocation, [self.parsed.memory_bytes])
 
         def copier(source, target):
             def copy(_, start, size):
@@ -98,7 +115,6 @@ class CDriver(CProgram):
             address,
         )
         self.loaded = Loaded()
-        self.workspace = np.full(self.parsed.workspace_bytes, 0xA5, np.uint8)
         self._unplaced = {}
 
     def call(self, name, *arguments):
@@ -112,14 +128,27 @@ class CDriver(CProgram):
         return list(words)
 
     def view(self, blob, frame):
-        start = self.ask("blob_data", c_void_p, c_void_p(self.workspace.ctypes.data), byref(blob), frame)
+        start = self.blob_data(self.workspace.ctypes.data, blob, frame)
         if start is None:
             return None
         offset = start - self.workspace.ctypes.data
-        return np.ndarray(self.shape(blob), Type(blob.type).name.lower(), self.workspace, offset)
+        shape = self.shape(blob)
+        if blob.per_region:
+            shape = (self.ask("get_regions", c_uint32, sized(self.workspace)[0], byref(blob), frame), *shape[1:])
+        return np.ndarray(shape, Type(blob.type).name.lower(), self.workspace, offset)
+
+    def set_regions(self, blob, frame, count):
+        return Status(self.ask("set_regions", ctypes.c_int, sized(self.workspace)[0], byref(blob), frame, count))
+
+    def write(self, blob, frame, values):
+        assert not blob.per_region or self.set_regions(blob, frame, len(values)) == Status.OK
+        self.view(blob, frame)[...] = values
+
+    def step(self, index):
+        return self.call("run_segment", index, *sized(self.workspace), 1)
 
     def attempt(self, frames, host=None):
-        for frame, inputs in enumerate(frames[: self.parsed.root.batch]):
+        for frame, inputs in enumerate(frames[: self.parsed.frames]):
             for blob in self.rows("input", BlobRow):
                 self.view(blob, frame)[...] = inputs[self.text(blob.name)]
         return self.call("run", *sized(self.workspace), len(frames), host and Host(host), None)
@@ -142,8 +171,8 @@ class CDriver(CProgram):
         session = open_session(self.content[segment.model.offset :][: segment.model.count])
         results = session.run([self.text(blob.name) for blob in outputs], self._values(inputs, frame))
         for blob, result in zip(outputs, results, strict=True):
-            if (view := self.view(blob, frame)) is None:
+            if not blob.bytes:
                 self._unplaced[self.text(blob.name), frame] = result
             else:
-                view[...] = result
+                self.write(blob, frame, result)
         return True

@@ -8,6 +8,7 @@ import numpy as np
 import amaranet
 from amaranet.firmware.segments import Blob, HostNode, SoftmaxSegment
 from tests.compiler.models import Net
+from tests.compiler.segmented_models import SEQUENCES, conv_head, dense_head, detector, sequence
 from tests.hardware import TINY, small_network
 
 
@@ -31,6 +32,28 @@ def sandwich():
     model = net.model(total, x, net.op("NonZero", net.op("Relu", x)))
     model.graph.output[2].type.tensor_type.shape.dim[1].dim_param = "found"
     return amaranet.compile(model, config=TINY, batch=3)
+
+
+@cache
+def two_stages(pool="RoiAlign"):
+    model = detector(head=conv_head if pool == "RoiAlign" else dense_head, pool=pool, most=7, softmax=True)[1]
+    return amaranet.compile(model, config=TINY, name="detector")
+
+
+@cache
+def recurrent(name):
+    """The program, and an input."""
+    net, model = sequence(**SEQUENCES[name])
+    return amaranet.compile(model, config=TINY, calibrate=net.feeds, name=name), net.feeds
+
+
+@cache
+def siblings(channels=24):
+    """One backbone under two heads."""
+    net = Net()
+    x = net.layer("Relu", net.conv(net.input(1, channels, 4, 4), channels, (3, 3)))
+    heads = {"first": net.round(net.conv(x, 3)), "second": net.round(net.conv(x, 5, (2, 2)))}
+    return [amaranet.compile(net.model(head), config=TINY, name=name) for name, head in heads.items()]
 
 
 def with_ports(dtype, axes, scale=0.25, zero_point=-7):

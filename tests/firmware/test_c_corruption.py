@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from amaranet.firmware.file_layout import HEADER
+from amaranet.firmware.header import HEADER
 from tests.firmware import c_programs
 from tests.firmware.c_binding import Status
 from tests.firmware.c_build import BENCHES, SOURCES, build, compiler
@@ -18,6 +18,8 @@ ENVIRONMENT = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
 ROUNDS = os.environ.get("AMARANET_CORRUPTION_ROUNDS", "2000")
 
 PROGRAMS = {
+    "regions": c_programs.two_stages,
+    "recurrent": lambda: c_programs.recurrent("lstm options")[0],
     "host": c_programs.sandwich,
     "float16": lambda: replace(c_programs.with_ports("float16", (2, 0, 1)), labels=("a", "b")),
     "softmax": lambda: c_programs.softmax_alone((2, 5, 3), "uint8", axis=1, scale=1 / 256, zero_point=-128),
@@ -38,7 +40,7 @@ def bench(tmp_path_factory):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_no_damage_makes_the_driver_misbehave(bench, tmp_path, name):
-    content = replace(PROGRAMS[name](), graphs=b"").to_bytes()
+    content = PROGRAMS[name]().for_board().to_bytes()
     (tmp_path / "program.anp").write_bytes(content)
     (tables_end,) = struct.unpack_from("<I", content, HEADER.size)
     command = [bench, tmp_path / "program.anp", str(tables_end), ROUNDS]

@@ -134,8 +134,8 @@ def test_one_segment_by_hand_with_its_counters(library, simulator, polling):
     (tensors,), counters = Driver(simulator, program).run_segment(0, [{source.tensor.name: to_tensor(source, values)}])
     driver, output = loaded(library, program, simulator, polling=polling), np.zeros(result.blob.shape, np.int8)
     assert driver.call("write_input", 0, 0, 0, *sized(values)) == Status.OK
-    assert driver.call("start", 0) == Status.OK
-    assert driver.call("start", 0) == driver.call("read_output", 0, 0, 0, *sized(output)) == Status.BUSY
+    assert driver.call("start", 0, 1) == Status.OK
+    assert driver.call("start", 0, 1) == driver.call("read_output", 0, 0, 0, *sized(output)) == Status.BUSY
     assert driver.call("wait", c_uint64(1 << 40)) == Status.OK
     assert driver.call("read_output", 0, 0, 0, *sized(output)) == Status.OK
     np.testing.assert_array_equal(output, from_tensor(result, tensors[result.tensor.name]))
@@ -150,7 +150,7 @@ def test_wrong_arguments_are_refused(library, simulator):
     values, size = sized(frame["input"])
     for arguments in [(1, 0, 0, size), (0, 1, 0, size), (0, 0, 1, size), (0, 0, 0, c_size_t(size.value - 1))]:
         assert driver.call("write_input", *arguments[:3], values, arguments[3]) == Status.BAD_ARGUMENT
-    assert driver.call("start", 1) == driver.call("wait", c_uint64(9)) == Status.BAD_ARGUMENT
+    assert driver.call("start", 1, 1) == driver.call("wait", c_uint64(9)) == Status.BAD_ARGUMENT
     assert driver.attempt([]) == driver.attempt([frame, frame]) == Status.BAD_ARGUMENT
     assert driver.call("run", *sized(driver.workspace[:-1]), 1, None, None) == Status.BAD_MEMORY
 
@@ -203,7 +203,7 @@ def test_a_bad_run_is_reported_and_the_next_is_right(library, simulator, trouble
 
 def test_loading_stops_a_run_that_was_left_going(library, simulator):
     driver = loaded(library, c_programs.layers(), simulator)
-    assert driver.call("start", 0) == Status.OK
+    assert driver.call("start", 0, 1) == Status.OK
     assert not simulator.advance(300)
     assert driver.load() == Status.OK
     check(driver, c_programs.layers(), [random_frame(c_programs.layers())])

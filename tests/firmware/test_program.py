@@ -7,7 +7,8 @@ import pytest
 import amaranet
 from amaranet import InputError
 from amaranet.firmware import records
-from amaranet.firmware.file_layout import HEADER, Root, Span, pack_row
+from amaranet.firmware.file_layout import Contents, Span, pack_row
+from amaranet.firmware.header import HEADER
 from tests.hardware import TINY, small_network
 
 
@@ -21,7 +22,7 @@ def with_body(content, body):
 
 
 def with_description(content, description):
-    root = pack_row(Root(description=Span(HEADER.size + len(pack_row(Root())), len(description))))
+    root = pack_row(Contents(description=Span(HEADER.size + len(pack_row(Contents())), len(description))))
     return with_body(content, root + description)
 
 

@@ -153,7 +153,7 @@ def _seeding_inputs(model: onnx.ModelProto) -> dict[str, NDArray[np.float32]]:
     inputs = {value.name: _picture_like(value) for value in model.graph.input}
     images = [values for values in inputs.values() if values.ndim == 4]
     if images and "im_info" in inputs and inputs["im_info"].size == 3:
-        inputs["im_info"].flat = (*images[0].shape[2:], 1)
+        inputs["im_info"].flat[:] = (*images[0].shape[2:], 1)
     return inputs
 
 

@@ -21,7 +21,7 @@ static uint32_t read_register(void *context, uint32_t offset)
 static void write_register(void *context, uint32_t offset, uint32_t value)
 {
     (void)context;
-    registers[offset / 4] = value;
+    registers[offset / 4 % 64] = value;
 }
 
 static void touch(void *context, void *start, size_t bytes)
@@ -44,7 +44,8 @@ static bool host(void *context, const amaranet_program *program, uint32_t index,
         if (!amaranet_get_blob(program, port.blob, &blob))
             abort();
         if (blob.bytes)
-            memset(amaranet_blob_data(program, workspace, &blob, frame), 0x41, blob.bytes);
+            memset(amaranet_blob_data(program, workspace, &blob, frame), 0x41, amaranet_blob_bytes(program, &blob));
+        amaranet_set_regions(program, workspace, &blob, frame, program->regions < 2 ? program->regions : 2);
     }
     return true;
 }
@@ -52,7 +53,12 @@ static bool host(void *context, const amaranet_program *program, uint32_t index,
 static void read_names(const amaranet_program *program)
 {
     amaranet_blob_row blob;
-    sink += strlen(amaranet_text(program, &program->root.name));
+    sink +=
+        strlen(amaranet_text(program, &program->root.name)) + strlen(amaranet_text(program, &program->contents.tag));
+    sink += strlen(amaranet_text(program, &program->root.description)) +
+            strlen(amaranet_text(program, &program->root.task));
+    for (uint32_t i = 0; amaranet_model_name(program, i); i++)
+        sink += strlen(amaranet_model_name(program, i));
     for (uint32_t i = 0; amaranet_label(program, i); i++)
         sink += strlen(amaranet_label(program, i));
     for (uint32_t i = 0; amaranet_get_input(program, i, &blob) || amaranet_get_output(program, i, &blob); i++)
@@ -64,14 +70,13 @@ static void read_names(const amaranet_program *program)
 /* The device claims to be whatever the program wants, and finishes every run at once. */
 static amaranet_status run(const amaranet_program *program)
 {
-    static const struct {
-        const char *name;
-        uint32_t offset;
-    } fields[] = AMARANET_HARDWARE;
     if (program->memory_bytes > MOST_BYTES || program->workspace_bytes > MOST_BYTES || program->root.batch > 1000)
         return AMARANET_BAD_MEMORY;
-    for (int i = 0; i < AMARANET_HARDWARE_FIELDS; i++)
-        registers[fields[i].offset / 4] = program->root.hardware[i];
+    amaranet_register_row row;
+    for (uint32_t i = 0; i < program->root.hardware.count; i++) {
+        memcpy(&row, program->file + program->root.hardware.offset + i * sizeof row, sizeof row);
+        registers[row.offset / 4] = row.value;
+    }
     registers[AMARANET_REG_ID / 4] = AMARANET_MAGIC;
     registers[AMARANET_REG_STATUS / 4] = AMARANET_STATUS_DONE_MASK;
     void *memory = calloc(program->memory_bytes, 1), *workspace = calloc(program->workspace_bytes, 1);
@@ -104,6 +109,8 @@ static void attempt(const uint8_t *content, size_t bytes, bool mended)
     }
     amaranet_program program;
     amaranet_status status = amaranet_parse(&program, file, bytes);
+    if (status == AMARANET_OK)
+        status = amaranet_pick(&program, amaranet_model_name(&program, program.contents.models.count - 1));
     read_names(&program);
     endings[status == AMARANET_OK ? run(&program) : status]++;
     free(file);
@@ -115,8 +122,8 @@ static void damage(uint8_t *place, size_t file_bytes, int how)
 {
     uint32_t word = place[0] | (uint32_t)place[1] << 8 | (uint32_t)place[2] << 16 | (uint32_t)place[3] << 24;
     uint32_t end = (uint32_t)file_bytes;
-    const uint32_t words[DAMAGES] = {0,        1,          word + 1,    word - 1,    word + 4,    word + 16,
-                                     word * 2, word - 256, word + 256,  end - 1,     end,         word + (1u << 30),
+    const uint32_t words[DAMAGES] = {0,        1,          word + 1,    word - 1,   word + 4, word + 16,
+                                     word * 2, word - 256, word + 256,  end - 1,    end,      word + (1u << 30),
                                      1u << 31, UINT32_MAX, 0xFFFFFF00u, 0x7F800000u};
     put_word(place, words[how]);
 }
@@ -150,7 +157,7 @@ int main(int count, char **arguments)
         copy[(size_t)rand() % bytes] ^= (uint8_t)(1 << rand() % 8);
         attempt(copy, bytes, round % 16 != 0);
     }
-    for (int status = 0; status <= AMARANET_HOST_FAILED; status++)
+    for (int status = 0; status <= AMARANET_TOO_MANY_REGIONS; status++)
         printf("%lu ", endings[status]);
     return 0;
 }

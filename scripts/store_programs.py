@@ -1,0 +1,60 @@
+"""Stores a small program and a pack of this format version, with what they compute, for every later release to open.
+
+Run it as `python -m scripts.store_programs`, after raising FORMAT_VERSION. A released version's files never change.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import amaranet
+from amaranet.firmware.header import FORMAT_VERSION
+from amaranet.packing import pack
+from tests.compiler.models import Net
+from tests.compiler.segmented_models import dense_head, detector
+from tests.firmware import c_programs
+from tests.hardware import TINY
+
+FOLDER = Path(__file__).parents[1] / "tests" / "firmware" / "stored"
+
+
+def every_layer() -> amaranet.Program:
+    """Each kind of layer is a class in the file."""
+    net = Net()
+    x = net.layer("PRelu", net.round(net.conv(net.input(1, 3, 6, 6), 4)), net.normal(4, 1, 1))
+    x = net.layer("Add", net.layer("Sigmoid", net.round(net.batch_norm(x))), x)
+    x = net.layer("Mul", x, net.layer("GlobalAveragePool", x))
+    small = net.layer("AveragePool", net.op("MaxPool", x, kernel_shape=[2, 2]), kernel_shape=[3, 3])
+    large = net.op(
+        "Resize", small, "", [1.0, 1, 2, 2], coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
+    x = net.layer("Concat", large, net.round(net.transposed_conv(small, 2, (2, 2), strides=[2, 2])), axis=1)
+    x = net.op("Slice", x, [1, 0], [5, 6], [1, 2], [1, 2])
+    net.op("Softmax", net.round(net.dense(net.op("Flatten", net.round(net.conv(x, 3))), 4)))
+    return amaranet.compile(
+        net.model(), config=TINY, name="layers", description="Every kind of layer.", labels=[*"abcd"]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replace", action="store_true", help="for a version that has not been released")
+    folder = FOLDER / f"version_{FORMAT_VERSION}"
+    if not parser.parse_args().replace and folder.exists():
+        parser.error(f"{folder} exists; raise FORMAT_VERSION, or give --replace")
+    program, (recurrent, feeds) = every_layer(), c_programs.recurrent("lstm lengths")
+    regions = amaranet.compile(detector(head=dense_head, most=3)[1], config=TINY, name="regions")
+    packed = pack([*c_programs.siblings(12), regions, recurrent], tag=f"format {FORMAT_VERSION}")
+    program.save(folder / "program.anp")
+    packed.save(folder / "pack.anp")
+    arrays = {}
+    for each in (program, *packed.programs):
+        inputs = feeds if each is recurrent else c_programs.random_frame(each)
+        blobs = inputs | amaranet.run(each, inputs, backend="numpy").outputs
+        arrays |= {f"{each.name}:{name}": values for name, values in blobs.items()}
+    np.savez_compressed(folder / "blobs.npz", **arrays)
+
+
+if __name__ == "__main__":
+    main()
