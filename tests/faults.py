@@ -29,7 +29,7 @@ def faulty_verilog():
     """One build holds them all. Each new simulator reads from the environment which is on."""
     verilog = accelerator_source(TINY)
     for fault, (module, signal, wrong) in RTL_FAULTS.items():
-        start = re.search(rf"^module \w+_{module}\(.*;\n", verilog, re.MULTILINE).end()
+        start = re.search(rf"^module \w+_{module}\([^;]*;\n", verilog, re.MULTILINE).end()
         found = re.compile(rf"\b{signal} <?= ([^;']*);").search(verilog, start, verilog.index("endmodule", start))
         switch = f'  integer fault_on;\n  initial fault_on = $c32("atoi(getenv(\\"{SWITCH}\\"))");\n'
         choice = f"fault_on == {switch_value(fault)} ? {wrong.format(found[1])} : {found[1]}"

@@ -61,6 +61,9 @@ def layer_windows(listing: Listing, recording: Recording, name: str) -> list[ran
         starts, ends = recording.spans(queue)
         own = listing.task.queues[queue].layers[: len(starts)] == position
         busy += zip(starts[own].tolist(), ends[own].tolist(), strict=True)
+        # A run that stops before the layer's next command is followed to its end.
+        if queue == Queue.COMPUTE and position in listing.task.queues[queue].layers[len(starts) :][:1]:
+            busy.append((int(starts.max(initial=0)), recording.cycles))
     windows: list[range] = []
     for start, end in sorted(busy):
         if windows and start - MARGIN <= windows[-1].stop + MARGIN:

@@ -1,0 +1,79 @@
+"""`amaranet.debug`: where the RTL first parts from NumPy, with a waveform and a reproducer."""
+
+import json
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from amaranet.debugging.finding import Finding
+from amaranet.debugging.hunt import Bench, Hunt
+from amaranet.debugging.reproducer import Failure, load_reproducer
+from amaranet.errors import InputError
+from amaranet.files import check_folder, read_text, write_bytes
+from amaranet.hw.config import Config
+from amaranet.inputs import noise_frames, program_frames
+from amaranet.options import Options, PathLike
+from amaranet.running import OnProgress, batches, prepare
+from amaranet.sim.watched_device import tapped_signals
+
+_MOST_VERILOG_BYTES = 64 << 20
+
+
+def debug(
+    model: object = "digits",
+    input: Any = None,
+    folder: PathLike = "debug",
+    *,
+    verilog: PathLike | None = None,
+    vcd: bool = False,
+    progress: OnProgress | None = None,
+    **options: Any,
+) -> Finding | None:
+    """Runs what `run` takes on the RTL, or on the file `verilog`, and compares every layer with NumPy as it goes.
+
+    Returns None if they agree. Otherwise `folder` gets finding.json, the waveform, and a reproducer.
+    """
+    folder, settings = Path(folder), Options(**options)
+    check_folder(folder)
+    text = _read_verilog(verilog)
+    program, source = prepare(model, input, settings)
+    frames = noise_frames(program.inputs) if source is None else program_frames(program, source)
+    with closing(Hunt(program, _bench(program.config, verilog, text, vcd, folder), settings.memory())) as hunt:
+        for done, batch in enumerate(batches(frames, program.batch)):
+            if progress:
+                progress(batch[0].name, done * program.batch / len(frames))
+            if finding := hunt.run(batch):
+                finding = replace(finding, files={"waveform": hunt.write_wave(), "reproducer": hunt.write_reproducer()})
+                write_bytes(folder / "finding.json", (json.dumps(asdict(finding), indent=2) + "\n").encode())
+                return finding
+    return None
+
+
+def reproduce(
+    path: PathLike, folder: PathLike | None = None, *, verilog: PathLike | None = None, vcd: bool = False
+) -> Failure | None:
+    """Runs a reproducer. If it still fails, `folder` gets its waveform."""
+    if folder is not None:
+        check_folder(Path(folder))
+    reproducer = load_reproducer(Path(path))
+    bench = _bench(reproducer.config, verilog, _read_verilog(verilog), vcd, Path(folder or "."))
+    failure = bench.try_out(reproducer)
+    if failure and folder is not None:
+        bench.trace_reproducer(reproducer, failure)
+    return failure
+
+
+def _read_verilog(path: PathLike | None) -> str | None:
+    return None if path is None else read_text(Path(path), most_bytes=_MOST_VERILOG_BYTES, errors="replace")
+
+
+def _bench(config: Config, path: PathLike | None, verilog: str | None, vcd: bool, folder: Path) -> Bench:
+    tapped_signals(config)
+    try:
+        signals = tapped_signals(config, verilog)
+        if signals.width("m_axi_wdata") != 8 * config.bus_bytes:
+            raise InputError(f"its bus is not as wide as that of {config.name}; give its own --config")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return Bench(config, verilog, folder, ".vcd" if vcd else ".fst")
