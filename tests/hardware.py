@@ -1,9 +1,13 @@
 """Configurations for tests, and the check that the RTL agrees with NumPy."""
 
+import re
+from random import Random
+
 import numpy as np
 
 import amaranet
 from amaranet.hw.config import Config
+from amaranet.hw.verilog_cache import accelerator_source
 
 TINY = Config(
     name="tiny",
@@ -36,6 +40,23 @@ NARROW = Config(
 
 def int8(random, *shape):
     return random.integers(-128, 128, shape, np.int8)
+
+
+def noisy_verilog(config):
+    """The accelerator with noise in every memory and flip-flop at power-up, where Verilator would put zeros."""
+    random = Random(0)
+
+    def memory(found):
+        words = ", ".join(f"(i + 32'd{random.getrandbits(16)}) * 32'd{random.getrandbits(32) | 1}" for _ in range(5))
+        return f"{found[0]}\n  initial for (integer i = 0; i <= {found[2]}; i++) {found[1]}[i] = {{{words}}};"
+
+    def flip_flop(found):
+        return f"{found[1]}{found[2]}'h{random.getrandbits(int(found[2])):x};"
+
+    verilog, memories = re.subn(r"(?m)^  reg \S+ (\w+) \[(\d+):0\];$", memory, accelerator_source(config))
+    verilog, flip_flops = re.subn(r"(?m)^(  reg (?:\S+ )?\w+ = )(\d+)'\w+;$", flip_flop, verilog)
+    assert memories > 20 and flip_flops > 500
+    return verilog
 
 
 def run_exactly(model, source=None, **options):
