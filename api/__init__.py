@@ -11,24 +11,40 @@ from amaranet.errors import AmaranetError, AmaranetWarning, HardwareError, Input
 if TYPE_CHECKING:
     from amaranet.checking import check
     from amaranet.compiling import compile_model as compile
+    from amaranet.debugging import debug, reproduce
     from amaranet.evaluation import evaluate
     from amaranet.exporting import export as verilog
-    from amaranet.firmware.program import Program
+    from amaranet.firmware.program import Pack, Program, load_pack
     from amaranet.firmware.program import load_program as load
     from amaranet.hw.config import Config
+    from amaranet.inputs import preprocess
     from amaranet.layers import Layers
-    from amaranet.running import Result, run
+    from amaranet.packing import pack
+    from amaranet.profiling import write_report as report
+    from amaranet.results import Result
+    from amaranet.running import run
+    from amaranet.stepping import Runner
+    from amaranet.sweeping import sweep
 
 _HOMES = {
     "Config": ("hw.config", "Config"),
     "Layers": ("layers", "Layers"),
+    "Pack": ("firmware.program", "Pack"),
     "Program": ("firmware.program", "Program"),
-    "Result": ("running", "Result"),
+    "Result": ("results", "Result"),
+    "Runner": ("stepping", "Runner"),
     "check": ("checking", "check"),
     "compile": ("compiling", "compile_model"),
+    "debug": ("debugging", "debug"),
     "evaluate": ("evaluation", "evaluate"),
     "load": ("firmware.program", "load_program"),
+    "load_pack": ("firmware.program", "load_pack"),
+    "pack": ("packing", "pack"),
+    "preprocess": ("inputs", "preprocess"),
+    "report": ("profiling", "write_report"),
+    "reproduce": ("debugging", "reproduce"),
     "run": ("running", "run"),
+    "sweep": ("sweeping", "sweep"),
     "verilog": ("exporting", "export"),
 }
 
@@ -39,14 +55,23 @@ __all__ = [
     "HardwareError",
     "InputError",
     "Layers",
+    "Pack",
     "Program",
     "Result",
+    "Runner",
     "ToolError",
     "check",
     "compile",
+    "debug",
     "evaluate",
     "load",
+    "load_pack",
+    "pack",
+    "preprocess",
+    "report",
+    "reproduce",
     "run",
+    "sweep",
     "verilog",
 ]
 
