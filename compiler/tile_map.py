@@ -114,7 +114,7 @@ def dump_tile_map(
 def _residents(subgraph: Subgraph, lowered: Lowered) -> Iterator[Resident]:
     """A tensor comes before those that only rename its bytes, as a concatenation does."""
     known = {port.tensor for port in subgraph.inputs} | {layer.output for layer in subgraph.layers}
-    homes = {tensor: home for tensor, *home in reversed(lowered.places)}
+    homes = {tensor: (buffer, positions) for tensor, buffer, positions in reversed(lowered.places)}
     for tensor, buffer, positions in lowered.places:
         if tensor in known:
             yield Resident(tensor.name, Point.BUFFER, buffer, positions)

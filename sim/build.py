@@ -33,6 +33,10 @@ _MODEL_SOURCES = ("bench.sv", "model.cpp", "axi_memory.h", "recorder.h", "fast_s
 _log = logging.getLogger(__name__)
 
 
+class BuildError(ToolError):
+    """Verilator, or its compiler, refused the sources."""
+
+
 def build_library(config: Config, verilog: str | None = None, coverage: bool = False) -> Path:
     """The accelerator and its memory as a shared library. `verilog` takes the place of the generated text."""
     flags, extras = _library_flags(config), ["library.cpp"]
@@ -113,7 +117,7 @@ def verilate(what: str, top: str, files: Mapping[str, str | bytes], flags: Seque
                 command + jobs, cwd=work, env=toolchain.environment, stdout=output, stderr=output, check=False
             )
         if result.returncode:
-            raise ToolError(f"Verilator could not build the simulator: see {log}")
+            raise BuildError(f"Verilator could not build the simulator: see {log}")
         shutil.rmtree(work)
 
     return cached_folder("simulator", [toolchain.version, *command, *files.values()], compile_into) / "simulator"

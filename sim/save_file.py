@@ -4,7 +4,7 @@ import io
 import math
 from pathlib import Path
 
-from vcd.gtkw import GTKWSave
+from vcd.gtkw import GTKWFlag, GTKWSave
 
 from amaranet.files import write_bytes
 from amaranet.hw.commands import Queue
@@ -51,7 +51,7 @@ _OPEN = ("Supervisor", "Compute queue", "WindowWalker", "PostProcessor")
 
 class _Save(GTKWSave):
     def trace_words(self, name: str, alias: str) -> None:
-        self._flags = -1
+        self._flags = GTKWFlag(0)  # so that the next trace writes its own
         print(f"@{_ENUMERATION | 0x28:x}\n+{{{alias}}} {name}", file=self.file)
 
 

@@ -12,9 +12,11 @@ from amaranet.debugging.reproducer import Failure, load_reproducer
 from amaranet.errors import InputError
 from amaranet.files import check_folder, read_text, write_bytes
 from amaranet.hw.config import Config
+from amaranet.hw.memory_timing import STANDARD_MEMORY
 from amaranet.inputs import noise_frames, program_frames
 from amaranet.options import Options, PathLike
 from amaranet.running import OnProgress, batches, prepare
+from amaranet.sim.build import BuildError
 from amaranet.sim.watched_device import tapped_signals
 
 _MOST_VERILOG_BYTES = 64 << 20
@@ -69,11 +71,14 @@ def _read_verilog(path: PathLike | None) -> str | None:
 
 
 def _bench(config: Config, path: PathLike | None, verilog: str | None, vcd: bool, folder: Path) -> Bench:
-    tapped_signals(config)
+    bench = Bench(config, verilog, folder, ".vcd" if vcd else ".fst")
+    if verilog is None:
+        return bench
     try:
         signals = tapped_signals(config, verilog)
         if signals.width("m_axi_wdata") != 8 * config.bus_bytes:
             raise InputError(f"its bus is not as wide as that of {config.name}; give its own --config")
-    except InputError as error:
+        bench.device(STANDARD_MEMORY).close()
+    except (InputError, BuildError) as error:
         raise InputError(f"{path}: {error}") from None
-    return Bench(config, verilog, folder, ".vcd" if vcd else ".fst")
+    return bench

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,11 @@ def describe(evidence: Evidence, found: Divergence, subgraph: Subgraph, origin: 
         return Step(Queue(queue).name.lower(), index, opcode, layer, origin + each.cycle, _VERBS[tap])
 
     sighting, before = found.sighting, earlier_carrier(evidence, found)
-    axes = {"rows": sighting.place.rows, "columns": sighting.place.columns, "channels": sighting.channels}
+    axes: dict[str, Any] = {
+        "rows": sighting.place.rows,
+        "columns": sighting.place.columns,
+        "channels": sighting.channels,
+    }
     return WrongValue(
         layer=next((layer.name for layer in subgraph.layers if layer.output.name == sighting.tensor), None),
         tensor=sighting.tensor,
@@ -118,7 +123,7 @@ def describe(evidence: Evidence, found: Divergence, subgraph: Subgraph, origin: 
         signal=tap_signal(sighting.passage[0]),
         byte=int(sighting.positions[found.at]) % evidence.listing.program.config.bus_bytes,
         pattern=_pattern(evidence, found, axes),
-        before=before and step(before),
+        before=step(before) if before else None,
     )
 
 

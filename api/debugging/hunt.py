@@ -37,11 +37,11 @@ class Bench:
     folder: Path
     suffix: str
 
-    def device(self, timing: MemoryTiming) -> closing[WatchedDevice]:
-        return closing(WatchedDevice(self.config, timing, verilog=self.verilog, vcd=self.suffix == ".vcd"))
+    def device(self, timing: MemoryTiming) -> WatchedDevice:
+        return WatchedDevice(self.config, timing, verilog=self.verilog, vcd=self.suffix == ".vcd")
 
     def try_out(self, reproducer: Reproducer) -> Failure | None:
-        with self.device(reproducer.timing) as device:
+        with closing(self.device(reproducer.timing)) as device:
             device.prepare(0, tapping=True)
             return reproducer.run(device)
 
@@ -72,7 +72,7 @@ class Hunt:
     def __init__(self, program: Program, bench: Bench, timing: MemoryTiming) -> None:
         self._program, self._bench, self._timing = program, bench, timing
         self._listings = Listings(program)
-        self._device = bench.device(timing).thing
+        self._device = bench.device(timing)
         self._session = Session(self._device, program, timing)
         self._starts: list[tuple[int, Sequence[Tensors]]] = []
         self._origin = 0
@@ -90,7 +90,7 @@ class Hunt:
         # What follows a broken rule of the bus is only its consequence.
         if found and (evidence.violation_cycle is None or found.cycle < evidence.violation_cycle):
             self._found = found
-        wrong = self._found and describe(evidence, self._found, self._listings.subgraphs[index], self._origin)
+        wrong = describe(evidence, self._found, self._listings.subgraphs[index], self._origin) if self._found else None
         return Finding(tuple(frame.name for frame in batch), index, self._origin + self._cycle, wrong, evidence.fault)
 
     def write_wave(self) -> str:
@@ -113,7 +113,7 @@ class Hunt:
                 session.run_segment(index, frames, lambda _: None)
 
         view = range(self._origin + window.start, self._origin + self._cycle)
-        path = self._bench.trace("wave", self._timing, run, view, found and found.sighting.passage[0])
+        path = self._bench.trace("wave", self._timing, run, view, found.sighting.passage[0] if found else None)
         return f"{path}: cycles {view.start:,} to {self._origin + window.stop:,}"
 
     def write_reproducer(self) -> str:

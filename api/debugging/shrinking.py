@@ -126,18 +126,17 @@ class _Slice:
         command = self._command(self._order[position])
         found = reads(command, self._config)
         # A gate's weights come from a buffer, and overwrite one lane of rows that are there already.
-        if command.opcode == Opcode.LOAD_WEIGHTS:
-            if found[Store.MEMORY][0] * self._config.bus_bytes < self._listing.program.image_offset:
-                found |= self._writes[position]
-        return found
+        buffers = self._listing.program.image_offset // self._config.bus_bytes
+        is_gate = command.opcode == Opcode.LOAD_WEIGHTS and found[Store.MEMORY][0] < buffers
+        return found | self._writes[position] if is_gate else found
 
     def _writers(self, position: int, store: Store, units: Units) -> Iterator[tuple[int, Units]]:
         """The last commands before `position` to write these units, and which of each one's writes those are."""
         for earlier in reversed(range(position)):
-            if len(units) and (written := self._writes[earlier].get(store)) is not None:
-                if len(which := np.flatnonzero(np.isin(written, units))):
-                    yield earlier, which
-                    units = np.setdiff1d(units, written)
+            written = self._writes[earlier].get(store) if len(units) else None
+            if written is not None and len(which := np.flatnonzero(np.isin(written, units))):
+                yield earlier, which
+                units = np.setdiff1d(units, written)
 
     def _with_suppliers(self, kept: set[int]) -> set[int]:
         unexplored = list(kept)

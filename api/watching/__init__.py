@@ -1,9 +1,10 @@
 """Waveforms and intermediate tensors of a run. One that asks for neither pays nothing."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from amaranet.errors import HardwareError, InputError
 from amaranet.files import check_folder
@@ -28,7 +29,7 @@ class Watch:
         wave: PathLike | None = None,
         wave_layer: str | int | None = None,
         wave_cycles: str | tuple[int, int] | None = None,
-        dump_layer: str | int | Sequence[str | int] | None = (),
+        dump_layer: Any = (),
     ) -> None:
         if wave is not None and not isinstance(wave, str | os.PathLike):
             raise InputError(f"--wave takes a file's name, not {wave!r}")

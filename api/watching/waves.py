@@ -56,7 +56,7 @@ def working_layer(listings: Listings, wanted: str | int) -> tuple[int, graph.Lay
 def layer_windows(listing: Listing, recording: Recording, name: str) -> list[range]:
     """The cycles of a layer's compute commands and stores, which strips of other layers may come between."""
     position = next(i for i, layer in enumerate(listing.segment.layers) if layer.name == name)
-    busy = []
+    busy: list[tuple[int, int]] = []
     for queue in (Queue.COMPUTE, Queue.STORE):
         starts, ends = recording.spans(queue)
         own = listing.task.queues[queue].layers[: len(starts)] == position

@@ -238,6 +238,7 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     [
         (lambda text: "module other; endmodule", "no module `amaranet`"),
         (lambda text: text.replace("write_back__data", "x"), "lacks the signal"),
+        (lambda text: text.replace("assign", "asign", 1), "could not build"),
     ],
 )
 def test_verilog_that_cannot_be_tapped_is_refused(change, message, verilog, tmp_path):
