@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from amaranet.results import Result
     from amaranet.running import run
     from amaranet.stepping import Runner
-    from amaranet.sweeping import sweep
+    from amaranet.sweeping import Sweep, sweep
 
 _HOMES = {
     "Config": ("hw.config", "Config"),
@@ -33,6 +33,7 @@ _HOMES = {
     "Program": ("firmware.program", "Program"),
     "Result": ("results", "Result"),
     "Runner": ("stepping", "Runner"),
+    "Sweep": ("sweeping", "Sweep"),
     "check": ("checking", "check"),
     "compile": ("compiling", "compile_model"),
     "debug": ("debugging", "debug"),
@@ -59,6 +60,7 @@ __all__ = [
     "Program",
     "Result",
     "Runner",
+    "Sweep",
     "ToolError",
     "check",
     "compile",
