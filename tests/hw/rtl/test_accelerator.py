@@ -13,7 +13,7 @@ from cocotb.task import bridge, resume
 from cocotb.triggers import ClockCycles, First, RisingEdge
 from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import get_runner
-from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
+from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam, AxiResp
 
 import amaranet
 from amaranet.firmware.driver import Driver
@@ -124,3 +124,12 @@ async def registers_keep_what_is_written_byte_by_byte(dut):
     ]
     assert (await master.read(REGISTERS["ID"].offset, 4)).data[::-1] == b"AMNT"
     assert await master.read_dword(0xFC) == 0
+
+
+@cocotb.test(timeout_time=100, timeout_unit="us")
+async def register_accesses_may_follow_one_another_closely(dut):
+    master, start = (await PeerDevice.start(dut, 0.7)).master, REGISTERS["IMAGE_ADDRESS"].offset
+    for seed in range(4):
+        content = np.random.default_rng(seed).bytes(32)
+        written, read = await master.write(start, content), await master.read(start, len(content))
+        assert (written.resp, read.resp, read.data) == (AxiResp.OKAY, AxiResp.OKAY, content)

@@ -1,0 +1,36 @@
+"""A slice of the soak, on hardware whose caches and registers start full of noise."""
+
+import pytest
+
+from amaranet.hw.config import IDENTITY
+from benchmarks import soak
+from tests.hardware import TINY
+
+
+@pytest.mark.parametrize("case", range(30))
+def test_noise_at_power_up_changes_nothing(case):
+    soak.run_case(0, case, TINY)
+
+
+def test_the_random_hardware_varies_in_every_way():
+    drawn = soak.configs(0)[: soak.RANDOM_CONFIGS]
+    for name in {*IDENTITY, "pack_products"} - {"cores"}:
+        assert len({getattr(config, name) for config in drawn}) > 1, name
+
+
+def test_a_failure_is_shown_and_is_all_that_is_run_again(tmp_path, monkeypatch, capsys):
+    cases = []
+
+    def run_case(seed, case, config):
+        cases.append(case)
+        assert len(cases) != 2
+        return 1
+
+    monkeypatch.setattr(soak, "run_case", run_case)
+    monkeypatch.setattr("sys.argv", ["soak", "--cases", "3", "--seed", "5", "--log", str(tmp_path / "log")])
+    for status in (1, 0):
+        with pytest.raises(SystemExit) as ended:
+            soak.main()
+        assert ended.value.code == status
+    assert cases == [0, 1, 2, 1]
+    assert "python -m benchmarks.soak --seed 5 --only 1" in capsys.readouterr().out
