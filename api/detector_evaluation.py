@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from amaranet.compiler import frontend
-from amaranet.compiler.quantise.observe import Probe
 from amaranet.compiling import compile_opened, with_task_defaults
 from amaranet.errors import InputError
+from amaranet.evaluation_job import Runner
 from amaranet.firmware.program import Program
-from amaranet.inputs import described, program_frames
 from amaranet.models import frontend_arguments, naming, open_model
-from amaranet.options import RUNNING, Options
+from amaranet.options import Options
 from amaranet.reporting import Report
-from amaranet.running import OnProgress, run
 from amaranet.vision.annotations import find_annotations, read_annotations
 from amaranet.vision.datasets import SAMPLE_IMAGES, spread
 from amaranet.vision.detection import FOR_SCORING, Decoder
@@ -31,13 +28,7 @@ class DetectorEvaluation:
 
 
 def evaluate_detector(
-    model: object,
-    folder: Path,
-    annotations: Path | None,
-    options: Options,
-    backend: str,
-    limit: int | None,
-    progress: OnProgress | None,
+    model: object, folder: Path, annotations: Path | None, options: Options, limit: int | None, runner: Runner
 ) -> DetectorEvaluation:
     require_scorer()
     images, annotations = find_annotations(folder, annotations)
@@ -57,15 +48,10 @@ def evaluate_detector(
         raise InputError(f"--limit {limit} leaves no image with a box")
     images = [example.image for example in examples]
 
-    later: dict[str, Any] = {name: getattr(options, name) for name in RUNNING}
-    result = run(program, images, backend=backend, progress=progress, keep_outputs=False, **later)
-    original = None
-    if network:
-        probe = Probe(network, network.outputs)
-        frames = program_frames(program, described(images, options))
-        original = mean_average_precision(examples, [decode(probe.run(f.blobs), f.placement) for f in frames])
-    int8 = mean_average_precision(examples, result.detections or ())
-    return DetectorEvaluation(len(images), bool(network and not network.has_scales), original, int8, result.report)
+    answers = runner.answer(program, network.to_onnx().SerializeToString() if network else None, images, options)
+    original = mean_average_precision(examples, answers.original) if network else None
+    int8 = mean_average_precision(examples, answers.int8)
+    return DetectorEvaluation(len(images), bool(network and not network.has_scales), original, int8, answers.report)
 
 
 def _for_scoring(program: Program, options: Options) -> Program:

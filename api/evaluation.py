@@ -10,16 +10,17 @@ from amaranet.compiler import frontend
 from amaranet.compiler.network import Network
 from amaranet.compiler.quantise.methods import DEFAULT_METHOD
 from amaranet.compiler.quantise.noise import LayerError, errors_against_float, rounding_errors
-from amaranet.compiler.quantise.observe import Probe
 from amaranet.compiler.quantise.quantiser import quantise
 from amaranet.compiling import compile_opened
 from amaranet.detector_evaluation import DetectorEvaluation, evaluate_detector
 from amaranet.errors import InputError
-from amaranet.inputs import program_frames
+from amaranet.evaluation_job import Runner
+from amaranet.inputs import described, program_frames
+from amaranet.jobs import open_workers
 from amaranet.models import frontend_arguments, naming, open_model
 from amaranet.options import DETECTORS, Options, PathLike
 from amaranet.reporting import Report
-from amaranet.running import OnProgress, is_compiled, prepare, run
+from amaranet.running import OnProgress, is_compiled, prepare
 from amaranet.sim.executor import check_backend
 from amaranet.vision.datasets import SAMPLE_IMAGES, read_labelled_folder, spread
 
@@ -51,34 +52,49 @@ def evaluate(
     annotations: PathLike | None = None,
     backend: str = "numpy",
     limit: int | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
     progress: OnProgress | None = None,
     **options: Any,
 ) -> Evaluation | DetectorEvaluation:
     """Scores a model on a labelled folder, or on `limit` images spread through it. `options` are Options'.
 
     A detector's `annotations` are a folder of YOLO labels or a COCO JSON file; by default, those beside the images.
+    The images run in `jobs` processes, by default one for each core, or on the Dask scheduler at `cluster`.
     """
     check_backend(backend)
     if limit is not None and limit < 1:
         raise InputError(f"--limit is {limit}, but must be at least 1")
     settings = Options(**options)
+    if settings.publish is not None:
+        raise InputError("--publish goes with run, since eval's frames do not finish in order")
     program = prepare(model, None, settings)[0] if is_compiled(model) else None
-    if (program.task if program else settings.task) in DETECTORS:
-        boxes = Path(annotations) if annotations else None
-        return evaluate_detector(program or model, Path(folder), boxes, settings, backend, limit, progress)
-    if annotations:
-        raise InputError(f"--annotations goes with --task {' or '.join(DETECTORS)}")
-    if program:
-        name = model if isinstance(model, str | Path) else program.name
-        raise InputError(f"{name}: a compiled program holds no float model to compare with; give the model's own file")
+    with open_workers(jobs, cluster) as workers:
+        runner = Runner(workers, backend, progress)
+        if (program.task if program else settings.task) in DETECTORS:
+            boxes = Path(annotations) if annotations else None
+            return evaluate_detector(program or model, Path(folder), boxes, settings, limit, runner)
+        if annotations:
+            raise InputError(f"--annotations goes with --task {' or '.join(DETECTORS)}")
+        if program:
+            name = model if isinstance(model, str | Path) else program.name
+            raise InputError(
+                f"{name}: a compiled program holds no float model to compare with; give the model's own file"
+            )
+        return _evaluate_classifier(model, Path(folder), settings, limit, runner)
+
+
+def _evaluate_classifier(
+    model: object, folder: Path, settings: Options, limit: int | None, runner: Runner
+) -> Evaluation:
     opened = open_model(model, settings)
     cut = frontend_arguments(opened, settings)
     with naming(opened):
         network = frontend.normalise(opened.onnx, cut["input_shapes"], cut["outputs"])
-        scores, classes = _scores_output(network)
+        classes = _count_classes(network)
     # Some models put a background class first, which label files leave out.
     background = int(len(opened.labels) == classes - 1 > 1)
-    examples = spread(read_labelled_folder(Path(folder), opened.labels, classes=classes - background), limit)
+    examples = spread(read_labelled_folder(folder, opened.labels, classes=classes - background), limit)
     images = [image for image, _ in examples]
     sample = spread(images, SAMPLE_IMAGES)
 
@@ -89,21 +105,18 @@ def evaluate(
         quantised = quantisation.network if quantisation else frontend.with_scales(network, *calibration)
     already_applied: dict[str, Any] = dict.fromkeys(("input_shape", "outputs", "calibrate"))
     program = compile_opened(replace(opened, onnx=quantised.to_onnx()), replace(settings, **already_applied))
-    memory = {name: value for name, value in options.items() if name.startswith("memory_") or name == "seed"}
-    result = run(program, images, backend=backend, progress=progress, **memory)
+    answers = runner.answer(program, network.to_onnx().SerializeToString(), images, settings)
 
-    probe = Probe(network, [scores])
-    theirs = np.array([probe.run(frame.blobs)[scores].ravel() for frame in program_frames(program, images)])
-    ours = result.outputs[scores].reshape(theirs.shape)
-    frames = (frame.blobs for frame in program_frames(program, sample))
+    ours, theirs = np.array(answers.int8), np.array(answers.original)
+    frames = (frame.blobs for frame in program_frames(program, described(sample, settings)))
     layers = errors_against_float(quantisation, frames) if quantisation else rounding_errors(quantised, frames)
     truth = np.array([number + background for _, number in examples])
-    agreement = float(np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1)))
+    agreement = float(np.mean(ours[:, 0] == theirs[:, 0]))
     accuracies = _accuracy(theirs, truth), _accuracy(ours, truth)
-    return Evaluation(len(images), quantisation is not None, *accuracies, agreement, tuple(layers), result.report)
+    return Evaluation(len(images), quantisation is not None, *accuracies, agreement, tuple(layers), answers.report)
 
 
-def _scores_output(network: Network) -> tuple[str, int]:
+def _count_classes(network: Network) -> int:
     name, *others = network.outputs
     sizes = [size for size in network.shape(name) if size != 1]
     if others or len(sizes) != 1 or sizes[0] < 0:
@@ -112,10 +125,9 @@ def _scores_output(network: Network) -> tuple[str, int]:
             f"eval needs one output, with a score for each class, not {listed}; "
             f"choose it with --outputs, or give a detector's --task"
         )
-    return name, sizes[0]
+    return sizes[0]
 
 
-def _accuracy(scores: np.ndarray, truth: np.ndarray) -> Accuracy:
-    """Of equal scores the lower class comes first, as `run` shows them."""
-    hits = np.argsort(-scores.astype(np.float32), axis=1, kind="stable")[:, :5] == truth[:, None]
+def _accuracy(best_classes: np.ndarray, truth: np.ndarray) -> Accuracy:
+    hits = best_classes == truth[:, None]
     return Accuracy(float(hits[:, 0].mean()), float(hits.any(axis=1).mean()))

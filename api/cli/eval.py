@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from amaranet.cli.flags import HARDWARE_FLAGS, MODEL_FLAGS, BackendFlag, ModelArgument, with_flags
+from amaranet.cli.job_flags import ClusterFlag, JobsFlag
 from amaranet.errors import HardwareError
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ def command(
     backend: BackendFlag = "numpy",
     limit: Annotated[int | None, typer.Option(metavar="N", help="Score only N images, spread through it.")] = None,
     layers: Annotated[int, typer.Option(metavar="N", min=0, help="List the N layers that add most error.")] = 10,
+    jobs: JobsFlag = None,
+    cluster: ClusterFlag = None,
     **options: Any,
 ) -> None:
     """Compare int8 with float: a classifier's accuracy and its layers' errors, or a detector's mAP."""
@@ -35,9 +38,8 @@ def command(
     from amaranet.evaluation import Evaluation, evaluate
 
     with display.progress_bar(f"Compiling {model}") as progress:
-        result = evaluate(
-            model, folder, annotations=annotations, backend=backend, limit=limit, progress=progress, **options
-        )
+        options |= {"jobs": jobs, "cluster": cluster, "progress": progress}
+        result = evaluate(model, folder, annotations=annotations, backend=backend, limit=limit, **options)
     names = f"{'float' if result.is_float else 'as quantised'} (ONNX Runtime)", f"int8 ({backend})"
     if isinstance(result, Evaluation):
         _show_accuracy(result, names, layers)
