@@ -16,6 +16,8 @@ from amaranet.firmware.segments import Blob
 ARITHMETIC_KEY = "amaranet.arithmetic"
 """A model's metadata has "litert" here if its integers must equal those of LiteRT's reference kernels."""
 
+OUTPUTS_KEY = "amaranet.outputs"
+"""It has "logits" here if its outputs are only ever read through a sigmoid."""
 REGIONS_KEY = "amaranet.max_regions"
 """And here a number, if that is to override the graph's own limit on its regions."""
 
@@ -119,6 +121,7 @@ class Network:
     """The integers behind those constants that came through a DequantizeLinear."""
     litert: bool = False
     max_regions: int | None = None
+    gives_logits: bool = False
 
     @cached_property
     def producers(self) -> dict[str, Node]:

@@ -50,7 +50,7 @@ def _checked(blob: Blob, frame: Mapping[str, np.ndarray]) -> np.ndarray:
     if blob.name not in frame:
         raise InputError(f"the calibration data has nothing for input '{blob.name}'")
     value = np.asarray(frame[blob.name])
-    if value.shape != blob.shape:
+    if value.ndim != len(blob.shape) or any(a not in (-1, b) for a, b in zip(blob.shape, value.shape, strict=True)):
         raise InputError(f"input '{blob.name}' is {shape_text(blob.shape)}, but a frame is {shape_text(value.shape)}")
     if value.dtype.kind == "f" and not np.isfinite(value).all():
         raise InputError(f"a frame for input '{blob.name}' holds NaN or infinity")

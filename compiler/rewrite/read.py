@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import inliner, numpy_helper
 
 from amaranet.compiler.importers import limits
-from amaranet.compiler.network import ARITHMETIC_KEY, REGIONS_KEY, Names, Network, Node, blob_of
+from amaranet.compiler.network import ARITHMETIC_KEY, OUTPUTS_KEY, REGIONS_KEY, Names, Network, Node, blob_of
 from amaranet.compiler.rewrite.opsets import at_known_opset, opset_of
 from amaranet.errors import InputError
 
@@ -21,7 +22,12 @@ def read_network(model: onnx.ModelProto) -> Network:
         raise InputError("the model has no outputs")
     limits.check_node_count(len(model.graph.node))
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    litert, most = metadata.get(ARITHMETIC_KEY) == "litert", metadata.get(REGIONS_KEY, "")
+    most = metadata.get(REGIONS_KEY, "")
+    stated: dict[str, Any] = {
+        "litert": metadata.get(ARITHMETIC_KEY) == "litert",
+        "gives_logits": metadata.get(OUTPUTS_KEY) == "logits",
+        "max_regions": int(most) if re.fullmatch("[0-9]{1,9}", most) else None,
+    }
     model = at_known_opset(inliner.inline_local_functions(model) if model.functions else model)
     graph = model.graph
     constants = {tensor.name: read_tensor(tensor) for tensor in graph.initializer}
@@ -34,16 +40,7 @@ def read_network(model: onnx.ModelProto) -> Network:
         o.domain: o.version for o in model.opset_import if o.domain and o.domain in domains
     }
     outputs = tuple(dict.fromkeys(value.name for value in graph.output))
-    return Network(
-        nodes,
-        tuple(blobs),
-        outputs,
-        constants,
-        blobs,
-        opsets,
-        litert=litert,
-        max_regions=int(most) if re.fullmatch("[0-9]{1,9}", most) else None,
-    )
+    return Network(nodes, tuple(blobs), outputs, constants, blobs, opsets, **stated)
 
 
 def cut_at(network: Network, outputs: Sequence[str] | None) -> Network:
