@@ -145,7 +145,37 @@ def _parse(content: bytes) -> Pack:
         pack = records.load(description, CLASSES)
     except ValueError as error:
         raise ValueError(f"malformed ({error})") from None
-    programs = pack.programs if isinstance(pack, Pack) and isinstance(pack.programs, tuple) else ()
-    if not programs or not all(isinstance(each, Program) and each.memory_bytes <= MAX_BYTES for each in programs):
+    if not isinstance(pack, Pack) or not pack.programs or not all(map(_is_usable, pack.programs)):
         raise ValueError("malformed (it holds no usable program)")
     return pack
+
+
+def _is_usable(program: Program) -> bool:
+    if (
+        program.batch < 1
+        or program.max_regions < 0
+        or not 0 <= program.image_offset <= program.memory_bytes <= MAX_BYTES
+    ):
+        return False
+    segments = [segment for segment in program.segments if isinstance(segment, AcceleratorSegment)]
+    return all(segment.tasks and all(_holds(program, segment, task) for task in segment.tasks) for segment in segments)
+
+
+def _holds(program: Program, segment: AcceleratorSegment, task: Task) -> bool:
+    """The task's tensors lie before the image, and its commands within it."""
+    for binding in (*segment.inputs, *segment.outputs):
+        _, width, channels = shape = binding.port.tensor.shape
+        row = binding.channel + (width - 1) * binding.pixel_bytes + channels
+        if min(*shape, binding.pixel_bytes) < 1 or min(binding.offset, binding.channel) < 0 or row > binding.row_bytes:
+            return False
+        if binding.offset + task.items * binding.frame_bytes > program.image_offset:
+            return False
+    if not 1 <= task.fewest <= task.items or {len(queues) for queues in task.cores} != {len(Queue)}:
+        return False
+    return all(
+        program.image_offset <= each.offset <= program.memory_bytes - each.layers.size * command_bytes(queue)
+        and (each.layers.ndim, each.layers.dtype.kind) == (1, "i")
+        and ((each.layers >= 0) & (each.layers < len(segment.layers))).all()
+        for queues in task.cores
+        for queue, each in zip(Queue, queues, strict=True)
+    )

@@ -5,7 +5,9 @@ import struct
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from typing import Any
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -87,7 +89,7 @@ def load(content: bytes | memoryview, classes: Iterable[type]) -> Any:
         if not isinstance(item, dict):
             return item
         if "of" in item:
-            return known[item["type"]](**{name: convert(value) for name, value in item["of"].items()})
+            return _checked(known[item["type"]], {name: convert(value) for name, value in item["of"].items()})
         if "name" in item:
             return known[item["type"]][item["name"]]
         raw = joined(item["bytes"])
@@ -102,5 +104,29 @@ def load(content: bytes | memoryview, classes: Iterable[type]) -> Any:
         end = _LENGTH.size + _LENGTH.unpack_from(content)[0]
         payload = memoryview(content)[end:]
         return convert(json.loads(bytes(content[_LENGTH.size : end])))
-    except (AttributeError, KeyError, RecursionError, TypeError, struct.error) as error:
+    except (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, struct.error) as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None
+
+
+def _checked(kind: type, values: dict[str, Any]) -> Any:
+    for name, value in values.items():
+        if not _fits(value, _annotations(kind)[name]):
+            raise ValueError(f"a {kind.__name__}'s {name} is of the wrong kind")
+    return kind(**values)
+
+
+_annotations = cache(get_type_hints)
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if kind in (bool, int, float) and isinstance(value, int):
+        return -(1 << 63) <= value < 1 << 63
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return any(_fits(value, part) for part in parts)
+    if origin is Literal:
+        return isinstance(value, str) and value in parts
+    if origin is tuple and isinstance(value, tuple):
+        kinds = parts[:1] * len(value) if parts[-1] is ... else parts
+        return len(value) == len(kinds) and all(map(_fits, value, kinds))
+    return isinstance(value, origin or kind)
