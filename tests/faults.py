@@ -43,15 +43,15 @@ def changed(record, path, change):
     return replace(record, **{name: changed(value, rest, change) if rest else change(value)})
 
 
-def with_bytes(program, queue, index, content):
-    start = program.segments[0].queues[queue].offset - program.image_offset + index * command_bytes(queue)
+def with_bytes(program, queue, index, content, task=None):
+    start = (task or program.segments[0]).queues[queue].offset - program.image_offset + index * command_bytes(queue)
     return replace(program, image=program.image[:start] + content + program.image[start + len(content) :])
 
 
-def with_field(program, queue, index, path, change):
+def with_field(program, queue, index, path, change, task=None):
     """`path` is as `post.output.rows.base`, and `change` takes the old value."""
-    command = changed(program.command(program.segments[0], queue, index), path, change)
-    return with_bytes(program, queue, index, encode(command))
+    command = changed(program.command(task or program.segments[0], queue, index), path, change)
+    return with_bytes(program, queue, index, encode(command), task)
 
 
 def commands_of(program, queue, layer):

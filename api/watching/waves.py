@@ -20,7 +20,7 @@ from amaranet.sim.watched_device import Span, WatchedDevice
 from amaranet.watching.listing import Listing, Listings
 
 MOST_CYCLES = {".fst": 1_000_000, ".vcd": 100_000}
-"""A trace ends after this many, which take gigabytes."""
+"""A trace ends after this many, so that a slip does not fill the disk."""
 
 MARGIN = 50
 _NUMBER = r"\s*(\d[\d_,]{0,20})?\s*"
