@@ -19,7 +19,7 @@ from amaranet.sim.executor import check_backend, open_executor
 
 
 class Runner:
-    """Keeps a program loaded, to run its segments one at a time. The arguments are `run`'s. Use it in a `with` block."""
+    """Keeps a program loaded, to run its segments one at a time. The arguments are `run`'s. Close it, or use `with`."""
 
     def __init__(self, model: object, *, backend: str = "cocotb", device: str | None = None, **options: Any) -> None:
         check_backend(backend)

@@ -15,6 +15,8 @@ def dump_subgraphs(model: graph.Graph) -> bytes:
 
 def load_subgraphs(program: Program) -> dict[int, graph.Subgraph]:
     """By the index of their segments."""
+    if not program.graphs:
+        raise InputError(f"{program.name}: was saved for a board's driver alone, so NumPy cannot check it")
     classes = [*CLASSES, *(kind for kind in vars(graph).values() if isinstance(kind, type))]
     try:
         segments = records.load(program.graphs, classes)

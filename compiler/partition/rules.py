@@ -77,8 +77,8 @@ class Rule(Enum):
         "remove that host node, or cut the model before it with --outputs",
     )
     RECURRENCE = (
-        f"a recurrent layer needs fixed shapes, constant weights, at most {MOST_GATE_VALUES:,} gate values, lengths that "
-        "are whole or an input, and Sigmoid, HardSigmoid, Tanh or Relu",
+        f"a recurrent layer needs fixed shapes, constant weights, at most {MOST_GATE_VALUES:,} gate values, "
+        "lengths that are whole or an input, and Sigmoid, HardSigmoid, Tanh or Relu",
         "export it with a fixed number of steps",
     )
     REGION_POOLING = (

@@ -44,6 +44,9 @@ def _by_name(network: Network, shapes: InputShapes) -> Mapping[str, tuple[int, .
     if shapes is None:
         return {}
     if not isinstance(shapes, Mapping):
+        fitting = [name for name in network.inputs if len(network.shape(name)) == len(shapes)]
+        if len(fitting) == 1:
+            return {fitting[0]: shapes}
         if len(network.inputs) != 1:
             raise InputError(f"the model has the inputs {listed}: --input-shape must say which one it is for")
         return {network.inputs[0]: shapes}

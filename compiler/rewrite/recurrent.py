@@ -12,6 +12,8 @@ MOST_GATE_VALUES = 8192
 """Over all of a layer's gates and directions."""
 
 _DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_FLAT_FROM = 8.0
+"""A sigmoid is within 0.0004 of its limit from here on."""
 _WEIGHTS, _LENGTHS, _STATES = (1, 2, 3, 7), 4, (5, 6)
 
 
@@ -90,6 +92,18 @@ def _is_supported(network: Network, node: Node) -> bool:
     )
 
 
+def _saturating_product(network: Network, node: Node) -> float:
+    """Past this, an input's product pins its gate whatever the state adds, so it needs no share of the 8 bits."""
+    functions = [each for some in activations_of(node) or () for each in some]
+    given = [name for name in node.inputs[5:] if name and np.any(network.constants.get(name, 1))]
+    if given or any(each.name == "Relu" or (each.name == "HardSigmoid" and not each.alpha) for each in functions):
+        return np.inf
+    flat = max([_FLAT_FROM, *((1 + abs(each.beta)) / abs(each.alpha) for each in functions if each.alpha)])
+    reach = np.abs(network.constants[node.inputs[2]]).sum(axis=2)
+    biases = np.abs(network.constants.get(node.input(3), np.zeros((len(reach), 2 * reach.shape[1]))))
+    return flat + float((reach + sum(np.split(biases, 2, axis=1))).max())
+
+
 def _split(draft: Draft, node: Node) -> None:
     steps, count, depth = draft.old.shape(node.inputs[0])
     weights = draft.constants[node.inputs[1]]
@@ -102,6 +116,9 @@ def _split(draft: Draft, node: Node) -> None:
     stored = draft.constant(f"{node.name}/input_weights", by_row(matrix) if draft.old.has_scales else matrix)
     rows = reshaped(node.inputs[0], steps * count, depth)
     products = draft.add("Gemm", [rows, stored], name=draft.names.fresh(f"{node.name}/inputs"), transB=1)
+    if (limit := _saturating_product(draft.old, node)) < np.inf:
+        limits = (draft.constant(f"{node.name}/limit", np.array(value, np.float32)) for value in (-limit, limit))
+        products = draft.add("Clip", [products, *limits])
     choice = draft.constant(
         f"{node.name}/choice", np.eye(len(matrix), dtype=np.float32).reshape(*weights.shape[:2], -1)
     )

@@ -31,6 +31,7 @@ ONLY_ON_THE_HOST = {
     *("Where", "Xor", "DepthToSpace", "Pad", "Tile", "QuantizeLinear", "DequantizeLinear"),
 }
 LEFT_OUT = {
+    "test_gru_seq_length": "its sums reach 60 where 1 matters, which 8-bit inputs and weights cannot give",
     "test_negative_pad_axes": "ONNX's shape inference refuses its int32 axes",
     "test_gemm_high_rank_transpose": "it is newer than ONNX Runtime, and ONNX's converter has no older form of it",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ONNX Runtime gets it wrong",

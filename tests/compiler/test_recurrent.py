@@ -55,6 +55,22 @@ def test_the_quantised_model_compiles_alike_and_frames_share_the_steps():
         np.testing.assert_array_equal(result.outputs[name], values)
 
 
+def test_a_dynamically_quantised_lstm():
+    net = Net(None)
+    # ONNX Runtime's own products saturate on some CPUs with larger weights.
+    codes = [net.random.integers(-64, 64, (2, size, 24), np.int8) for size in (7, 6)]
+    grids = [
+        np.full(2, 0.004),
+        np.zeros(2, np.int8),
+        net.random.uniform(0.002, 0.005, (2, 24)),
+        np.zeros((2, 24), np.int8),
+    ]
+    operands = net.input(5, 1, 7), *codes, net.normal(2, 48), "", "", "", "", *grids
+    net.op("com.microsoft.DynamicQuantizeLSTM", *operands, hidden_size=6, direction="bidirectional")
+    result = amaranet.run(net.model(), net.feeds, backend="numpy", calibrate=net.feeds, strict=True)
+    assert_near(result.outputs, {name: net.values[name] for name in net.nodes[-1].outputs})
+
+
 def test_batch_first_layout():
     net = Net(None)
     x, outputs = net.input(1, 5, 7), ("y", "h")
@@ -78,6 +94,14 @@ def test_a_state_along_a_row_of_weights_does_not_saturate():
     )
     outputs = amaranet.run(net.model(), net.feeds, backend="numpy", calibrate=net.feeds).outputs
     np.testing.assert_allclose(outputs[y], net.values[y], rtol=0.02)
+
+
+def test_products_that_saturate_their_gates_cost_the_others_no_precision():
+    net = Net(None)
+    weights = net.normal(1, 24, 7) / 3
+    weights[:, ::5] *= 100
+    y = net.op("LSTM", net.input(5, 1, 7), np.abs(weights), net.normal(1, 24, 6) / 4, hidden_size=6)
+    assert_near(amaranet.run(net.model(), net.feeds, backend="numpy", calibrate=net.feeds).outputs, {y: net.values[y]})
 
 
 def test_what_the_drivers_lack_stays_on_the_host_and_counts():

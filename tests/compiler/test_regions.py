@@ -1,6 +1,10 @@
 """Two-stage detectors: the split, the head on any number of regions, and its figures."""
 
+import re
+import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +18,6 @@ from tests.compiler.agreement import run_onnx
 from tests.compiler.models import Net
 from tests.compiler.segmented_models import CLASSES, conv_head, dense_head, detector, with_open_rows
 from tests.hardware import TINY, run_exactly
-from tests.shared import shared
 
 
 def kinds(program):
@@ -172,8 +175,10 @@ def test_check_places_the_head_on_the_accelerator():
     assert (placements["Conv"], placements["Gemm"], placements["RoiAlign"]) == ("accelerator", "accelerator", "host")
 
 
-@pytest.mark.parametrize("name", ["faster_rcnn.onnx", "faster_rcnn_qdq.onnx"])
-def test_faster_rcnn_has_no_convolution_on_the_host(name):
-    explanation = amaranet.check(shared(f"models/{name}"))
-    assert not any(node.macs for node in explanation.nodes if node.placement == "host")
-    assert (len(explanation.graph.segments), explanation.graph.max_regions) == (4, 30)
+def test_the_example_scores_its_own_boxes(tmp_path):
+    net, model = detector()
+    amaranet.compile(model, config=TINY).save(tmp_path / "detector.anp")
+    np.save(tmp_path / "x.npy", net.feeds["x0"])
+    example = Path(__file__).parents[2] / "examples" / "own_boxes.py"
+    printed = subprocess.check_output([sys.executable, example, "detector.anp", "x.npy"], cwd=tmp_path, text=True)
+    assert re.fullmatch(r"classes \[\d, \d\], in [1-9][\d,]+ cycles\n", printed)

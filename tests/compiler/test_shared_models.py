@@ -71,10 +71,10 @@ def test_every_layer_is_on_the_accelerator(name, preprocessing, options, segment
 
 
 @pytest.mark.parametrize("name", ["faster_rcnn", "faster_rcnn_qdq"])
-def test_what_follows_the_proposals_runs_on_the_host(name):
+def test_only_the_proposals_and_their_pooling_run_on_the_host(name):
     graph, ours, theirs = compile_and_run(name, D2GO)
-    assert segment_kinds(graph) == ["Subgraph", "HostSegment"]
-    assert {rule for op, rule in host_rules(graph) if op in ("Conv", "Gemm")} == {"static-shape"}
+    assert segment_kinds(graph) == ["Subgraph", "HostSegment", "PoolingSegment", "Subgraph"]
+    assert not {op for op, _ in host_rules(graph)} & {"Conv", "Gemm"}
     assert [blob.shape for blob in graph.outputs] == [(-1, 4), (-1, 81), (-1, 320)]
 
     def confident_classes(logits):

@@ -72,7 +72,8 @@ class CProgram:
         return self.ask("text", c_char_p, byref(span)).decode()
 
     def blob(self, name):
-        assert self.ask("find_blob", c_bool, name.encode(), byref(found := row(BlobRow)()))
+        found = row(BlobRow)()
+        assert self.ask("find_blob", c_bool, name.encode(), byref(found))
         return found
 
     def blob_data(self, workspace, blob, frame):

@@ -173,6 +173,8 @@ def test_zynqnet_takes_a_weights_file_of_the_published_length(tmp_path):
     assert onnx.numpy_helper.to_array(model.graph.initializer[-1])[-1] == 2_528_799
 
 
-def test_faster_rcnn_names_the_layers_that_cannot_run():
-    with pytest.raises(InputError, match=r"Python \(proposal\), ROIPooling \(roi_pool_conv5\)"):
-        read_model(shared("models/faster_rcnn_zf.prototxt"), random_weights=True)
+def test_the_layers_that_cannot_run_are_named(tmp_path):
+    text = shared("models/faster_rcnn_zf.prototxt").read_text()
+    (tmp_path / "net.prototxt").write_text(text.replace("ProposalLayer", "Other").replace("ROIPooling", "PSROIPooling"))
+    with pytest.raises(InputError, match=r"Python \(proposal\), PSROIPooling \(roi_pool_conv5\)"):
+        read_model(tmp_path / "net.prototxt", random_weights=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from amaranet.compiler.importers import read_model
-from amaranet.compiler.importers.caffe import LAYERS
+from amaranet.compiler.importers.caffe import LAYERS, region_layers
 from tests.compiler.importers.caffe_models import INPUT, layer, save
 from tests.compiler.importers.running import run_onnx
 
@@ -150,4 +150,4 @@ def test_layer(tmp_path, kind, settings, bottoms, blobs, expected):
 
 
 def test_every_layer_has_a_case():
-    assert {entry.values[0] for entry in CASES} == set(LAYERS)
+    assert {entry.values[0] for entry in CASES} == set(LAYERS) - set(region_layers.LAYERS)
