@@ -1,5 +1,6 @@
 """`amaranet.compile`."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from amaranet.compiler import frontend, stages
 from amaranet.compiler.backend import build_program
 from amaranet.compiler.graph import Graph
 from amaranet.compiler.lower.passes import Lowered
+from amaranet.compiler.network import OUTPUTS_KEY
 from amaranet.compiler.schedule.choices import Aim, Group
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.file import ScheduleFile, dump_schedule
@@ -66,6 +68,9 @@ def compile_opened(model: Model, options: Options, fallback: Any = None) -> Prog
 
 
 def with_task_defaults(model: Model, options: Options) -> Model:
+    if options.task == "yolov5" and not any(entry.key == OUTPUTS_KEY for entry in model.onnx.metadata_props):
+        model = replace(model, onnx=copy.deepcopy(model.onnx))
+        model.onnx.metadata_props.add(key=OUTPUTS_KEY, value="logits")
     takes_bytes = model.onnx.graph.input[:1] and model.onnx.graph.input[0].type.tensor_type.elem_type in _BYTES
     return replace(model, preprocessing=task_preprocessing(model.preprocessing, options, not takes_bytes))
 

@@ -12,7 +12,7 @@ from amaranet.errors import InputError
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.segments import Blob
-from amaranet.options import PREPROCESSING, Options
+from amaranet.options import PREPROCESSING, READING, Options, spelling
 from amaranet.vision.camera import Camera
 from amaranet.vision.frames import Described, Frame, Frames, Reading
 from amaranet.vision.inputs import read_frames
@@ -51,6 +51,25 @@ def program_frames(program: Program, source: Any) -> Frames:
         if binding.port.blob.dtype in ("int8", "uint8") and (tensor := binding.port.tensor)
     }
     return read_frames(source, program.inputs, program.preprocessing, quantisation)
+
+
+def preprocess(program: Program, input: Any, **options: Any) -> dict[str, np.ndarray]:
+    """The program's own input tensors for what `run` would take, by name, with frames joined along the first dimension.
+
+    `options` are those of pre-processing, and those that say how to read the input.
+    """
+    settings = Options(**options)
+    if other := [name for name in settings.given() if name not in (*PREPROCESSING, *READING)]:
+        raise InputError(f"{spelling(other[0])} is not an option of pre-processing")
+    program = replace(program, preprocessing=adjust_preprocessing(program.preprocessing, settings))
+    frames = [frame.blobs for frame in program_frames(program, described(input, settings))]
+
+    def joined(blob: Blob) -> np.ndarray:
+        values = [frame[blob.name] for frame in frames]
+        # A model with no batch dimension gets one.
+        return values[0] if len(values) == 1 else (np.concatenate if blob.shape[:1] == (1,) else np.stack)(values)
+
+    return {blob.name: joined(blob) for blob in program.inputs}
 
 
 def noise_frames(blobs: Sequence[Blob]) -> Frames:

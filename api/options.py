@@ -20,10 +20,8 @@ PathLike = str | os.PathLike[str]
 MOST_BATCH = 256
 PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value")
 DECODING = tuple(each.name for each in fields(Detector))
-RUNNING = (
-    *("yuv_size", "yuv_stride", "yuv_format", "yuv_full_range", "roi", "input_layout", "output_layout", "publish"),
-    *("memory_latency", "memory_bandwidth", "memory_stalls", "seed"),
-)
+READING = ("yuv_size", "yuv_stride", "yuv_format", "yuv_full_range", "roi", "input_layout")
+RUNNING = (*READING, "output_layout", "publish", "memory_latency", "memory_bandwidth", "memory_stalls", "seed")
 """The options that a program does not store."""
 DETECTORS = ("yolov5", "faster-rcnn")
 TASKS = ("classify", *DETECTORS)

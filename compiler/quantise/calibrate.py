@@ -1,16 +1,23 @@
 """From calibration frames to a range for each value that gets a grid."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
 from amaranet.compiler.linear import has_constant_weights
-from amaranet.compiler.network import Node
+from amaranet.compiler.network import Network, Node
+from amaranet.compiler.partition import rules
 from amaranet.compiler.quantise import methods
+from amaranet.compiler.quantise.compensation import Windows
 from amaranet.compiler.quantise.equalise import channel_key, equalised, find_links
+from amaranet.compiler.quantise.grids import choose_grids, grid_for
 from amaranet.compiler.quantise.methods import Function, Range
 from amaranet.compiler.quantise.observe import Calibration, Histogram, Probe, extremes_and_means
 from amaranet.compiler.quantise.plan import Plan
+from amaranet.compiler.quantise.staircase import best_pair, nearby
+from amaranet.compiler.rewrite.regions import data_reads
 from amaranet.compiler.runtime import run_node
 
 
@@ -19,7 +26,8 @@ class Statistics:
     ranges: dict[str, Range]
     """By tensor, after equalisation; and by channel, before it, for the tensors that are equalised."""
     input_means: dict[str, np.ndarray] = field(default_factory=dict)
-    """By layer."""
+    windows: dict[str, Windows] = field(default_factory=dict)
+    """Both by layer."""
 
 
 def calibrate(plan: Plan, calibration: Calibration, method: str) -> Statistics:
@@ -28,7 +36,20 @@ def calibrate(plan: Plan, calibration: Calibration, method: str) -> Statistics:
     layers = [node for node in plan.placed if has_constant_weights(plan.network, node)]
     layer_inputs = [node.inputs[0] for node in layers]
     probe = Probe(plan.network, [*plan.cuts, *layer_inputs])
-    extremes, means = extremes_and_means(probe.over(calibration), list(plan.cuts), layer_inputs)
+    result_pixels = _result_pixels(plan)
+    # A classifier's pooling averages away most of what compensation would save.
+    compensates = result_pixels > 1 and not plan.network.has_scales
+    sampled = [node for node in layers if compensates and Windows.suit(plan.network, node)]
+    windows = {node.name: Windows(plan.network, node) for node in sampled}
+
+    def frames() -> Iterator[dict[str, np.ndarray]]:
+        for values in probe.over(calibration):
+            # After the extremes, which refuse NaN and infinity.
+            yield values
+            for node in sampled:
+                windows[node.name].add(values[node.inputs[0]])
+
+    extremes, means = extremes_and_means(frames(), list(plan.cuts), layer_inputs)
     ranges |= {name: (float(low), float(high)) for name, (low, high) in extremes.items()}
     clipped = [name for name in plan.cuts if _may_be_clipped(plan, name)]
     histograms = {name: Histogram(*ranges[name]) for name in clipped if np.ptp(ranges[name]) > 1e-20}
@@ -36,12 +57,55 @@ def calibrate(plan: Plan, calibration: Calibration, method: str) -> Statistics:
         for values in probe.over(calibration):
             for name, histogram in histograms.items():
                 histogram.add(values[name])
-        for name, histogram in histograms.items():
-            if method == "percentile":
-                ranges[name] = methods.percentile_range(histogram)
-            else:
-                ranges[name] = methods.least_error_range(histogram, _function_after(plan, name))
-    return Statistics(ranges, {node.name: means[node.inputs[0]] for node in layers})
+        if method == "percentile":
+            ranges |= {name: methods.percentile_range(histogram) for name, histogram in histograms.items()}
+        else:
+            _choose_least_errors(plan, histograms, result_pixels, ranges)
+    for node in layers:
+        if node.output in plan.cuts and node.output not in plan.inner and _is_logit(plan.network, node.output):
+            low, high = ranges[node.output]
+            ranges[node.output] = max(low, -methods.LARGEST_LOGIT), min(high, methods.LARGEST_LOGIT)
+    return Statistics(ranges, {node.name: means[node.inputs[0]] for node in layers}, windows)
+
+
+def _choose_least_errors(
+    plan: Plan, histograms: dict[str, Histogram], result_pixels: int, ranges: dict[str, Range]
+) -> None:
+    norms = {name: methods.FINE_NORM if _pixels(plan, name) > result_pixels > 1 else methods.NORM for name in plan.cuts}
+    functions = {name: _function_after(plan, name) for name in histograms}
+    for name, (function, _) in functions.items():
+        ranges[name] = methods.least_error_range(histograms[name], function, norms[name])
+    if result_pixels == 1:
+        return
+    grids = choose_grids(plan, ranges)
+    for name, (function, result) in functions.items():
+        if result != name and result in histograms:
+            # A concatenation's other inputs have a say in its grid.
+            is_tied = any(node.op == "Concat" for node in plan.network.readers(result))
+            before, after = nearby(ranges[name]), [ranges[result]] if is_tied else nearby(ranges[result])
+            choices = [grids[result]] if is_tied else [grid_for(*span) for span in after]
+            first, second = best_pair(histograms[name], function, norms[name], before, choices)
+            ranges[name], ranges[result] = before[first], after[second]
+
+
+def _is_logit(network: Network, name: str) -> bool:
+    """Whether this value is only ever read through a sigmoid, in the model or after it."""
+    return (network.gives_logits or name not in network.outputs) and all(
+        node.op == "Sigmoid"
+        or (node.op in (*rules.MOVEMENTS.ops, "Cast") and all(_is_logit(network, part) for part in node.outputs))
+        for node in network.readers(name)
+    )
+
+
+def _pixels(plan: Plan, name: str) -> int:
+    return prod(plan.network.shape(name)[2:])
+
+
+def _result_pixels(plan: Plan) -> int:
+    """Of the finest of the last values that are rounded: 1 for a classifier, and more for a detector."""
+    makers = (node for name in plan.cuts if (node := plan.network.producers.get(name)))
+    earlier = plan.network.upstream_of(makers, data_reads)
+    return max((_pixels(plan, name) for name in plan.cuts if name not in earlier), default=1)
 
 
 def _may_be_clipped(plan: Plan, name: str) -> bool:
@@ -62,8 +126,8 @@ def _channel_ranges(plan: Plan, calibration: Calibration) -> dict[str, Range]:
     }
 
 
-def _function_after(plan: Plan, name: str) -> Function:
-    """The element-wise function through which alone this value reaches the next cut, or else the identity."""
+def _function_after(plan: Plan, name: str) -> tuple[Function, str]:
+    """The element-wise function through which alone this value reaches the next cut, and that cut; or the identity."""
     network = plan.network
     chain: list[Node] = []
     inside = {name}
@@ -74,7 +138,7 @@ def _function_after(plan: Plan, name: str) -> Function:
                 inside.add(node.output)
     leaks = any(value in network.outputs or not set(chain).issuperset(network.readers(value)) for value in inside)
     if leaks or sum(node.output in plan.cuts for node in chain) != 1:
-        return lambda x: x
+        return lambda x: x, name
 
     def function(x: np.ndarray) -> np.ndarray:
         values = {name: x}
@@ -83,4 +147,4 @@ def _function_after(plan: Plan, name: str) -> Function:
             (values[node.output],) = run_node(node, arguments, network.opsets)
         return values[chain[-1].output]
 
-    return function
+    return function, chain[-1].output

@@ -52,7 +52,7 @@ def quantise(
     if apart := unshareable(plan, statistics.ranges):
         plan = settled(Plan(plan.network, plan.host | apart))
     grids = choose_grids(plan, statistics.ranges)
-    weights = partial(quantise_weights, input_means=statistics.input_means)
+    weights = partial(quantise_weights, input_means=statistics.input_means, windows=statistics.windows)
     return Quantisation(plan, insert_grids(plan, grids, weights))
 
 

@@ -8,13 +8,16 @@ import numpy as np
 from amaranet.compiler import linear
 from amaranet.compiler.network import Draft, Node, Quantised
 from amaranet.compiler.partition.arithmetic import Grid
+from amaranet.compiler.quantise.compensation import Windows, rounded_with_compensation
 
 _SMALLEST_SCALE = 1e-18
 """The product of two scales is then still a normal float32."""
 
 
-def quantise_weights(draft: Draft, node: Node, x: Grid, input_means: Mapping[str, np.ndarray]) -> list[str]:
-    """`input_means` holds the mean of each input channel, by node name, for the layers whose bias is corrected."""
+def quantise_weights(
+    draft: Draft, node: Node, x: Grid, input_means: Mapping[str, np.ndarray], windows: Mapping[str, Windows]
+) -> list[str]:
+    """By node name, `input_means` has each input channel's mean, for the bias, and `windows` guide the rounding."""
     weights = linear.by_output(node, draft.constants[node.inputs[1]])
     bias = linear.bias_of(draft.old, node, len(weights))
     magnitudes = np.abs(weights).reshape(len(weights), -1)
@@ -25,7 +28,9 @@ def quantise_weights(draft: Draft, node: Node, x: Grid, input_means: Mapping[str
     if axis:
         # ONNX stores these by input channel, so that the groups have to share their scales.
         scales = np.resize(scales.reshape(node.attributes.get("group", 1), -1).max(axis=0), len(scales))
-    steps = _rounded(weights / linear.per_output(scales, weights))
+    exact = weights / linear.per_output(scales, weights)
+    covariance = windows[node.name].covariance() if node.name in windows else None
+    steps = _rounded(exact) if covariance is None else rounded_with_compensation(exact, covariance)
     if node.name in input_means:
         # Rounding the weights shifts each channel's mean, and the bias takes the shift back.
         error = (steps * linear.per_output(scales, weights) - weights) * linear.per_input(

@@ -104,6 +104,29 @@ def test_a_camera_frames_region_gives_boxes_in_the_frame(program, tmp_path, caps
     assert (label, box) == ("red", ["28", "14", "36", "30"])
 
 
+def test_preprocess_gives_what_a_run_takes(program, images):
+    loaded = amaranet.load(program)
+    tensors = amaranet.preprocess(loaded, images)
+    assert tensors["x0"].shape == (2, 3, 32, 32) and tensors["x0"][0, 0, 0, 0] == np.float32(114 / 255)
+    ours, direct = (amaranet.run(loaded, it, backend="numpy").outputs["conv0_out"] for it in (tensors, images))
+    np.testing.assert_array_equal(ours, direct)
+    assert amaranet.preprocess(loaded, images / "a.png", roi=(16, 0, 32, 16), std=1)["x0"][0, 0].min() == 255
+    with pytest.raises(InputError, match="--batch is not an option of pre-processing"):
+        amaranet.preprocess(loaded, images, batch=2)
+
+
+def test_a_heads_steps_go_only_where_its_sigmoid_can_use_them(program, tmp_path):
+    def step(program):
+        return program.segments[0].outputs[0].port.tensor.scale
+
+    frames = np.random.default_rng(0).random((9, 3, 1, 1), np.float32).round() * np.ones((32, 32), np.float32)
+    model = onnx.load(tmp_path / "m.onnx")
+    before = model.SerializeToString()
+    assert step(amaranet.compile(model, task="yolov5", anchors=ANCHOR, calibrate=frames)) < 14.2 / 255
+    assert model.SerializeToString() == before and step(amaranet.compile(model, calibrate=frames)) > 25 / 255
+    assert step(amaranet.compile(square_finder(tmp_path / "d.onnx", decodes=True), calibrate=frames)) < 14.2 / 255
+
+
 def test_layouts_in_and_out(program, tmp_path, capsys):
     frames = np.random.default_rng(0).random((2, 3, 32, 32), np.float32)
     (tmp_path / "x.bin").write_bytes(to_layout(frames.transpose(0, 2, 3, 1), "NHCW_8W4C_S2D"))

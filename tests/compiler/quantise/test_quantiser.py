@@ -6,6 +6,8 @@ import onnx
 import pytest
 
 from amaranet.compiler.frontend import build_graph, calibrate_ranges, normalise, quantise_model
+from amaranet.compiler.quantise import calibrate
+from amaranet.compiler.quantise.grids import grid_for
 from amaranet.compiler.quantise.methods import METHODS
 from amaranet.compiler.quantise.noise import errors_against_float, rounding_errors
 from amaranet.compiler.quantise.quantiser import quantise
@@ -230,3 +232,54 @@ def test_the_layer_that_adds_most_error_is_ranked_first():
         assert ranked[0].name in ("exp2", "conv3")
         # The last layer inherits a large error, but adds a small one.
         assert next(layer.error for layer in ranked if layer.name == "conv5") < 0.01
+
+
+def test_squares_set_the_range_of_a_map_that_is_finer_than_the_result():
+    def top(stride):
+        net = Net(None)
+        x = net.raw_input(net.normal(1, 1, 1000, 1000))
+        net.feeds[x][0, 0, 0, 0] = 30
+        middle = net.op("Conv", x, np.ones((1, 1, 1, 1)))
+        net.op("Conv", middle, np.ones((1, 1, 1, 1)), strides=[stride] * 2)
+        return calibrate_ranges(net.model(), lambda _: [net.feeds])[middle][1]
+
+    assert top(2) < 0.8 * top(1) and top(1000) == top(1)
+
+
+def test_weights_make_up_for_one_anothers_rounding():
+    net = Net(None)
+    sources = net.normal(64, 4)
+
+    def frame():
+        return {"x0": (sources @ net.normal(4, 1600)).reshape(1, 64, 40, 40)}
+
+    weights = net.normal(16, 64, 1, 1)
+    net.op("Conv", net.raw_input(frame()["x0"]), weights)
+
+    def error(calibration):
+        network = quantise(normalise(net.model()), lambda _: [calibration], None, "error").network
+        (node,) = (node for node in network.nodes if node.op == "Conv")
+        return np.std((network.constants[node.inputs[1]] - weights)[..., 0, 0] @ sources)
+
+    # A frame with nothing in it leaves plain rounding.
+    assert error(frame()) < 0.5 * error({"x0": np.ones((1, 64, 40, 40), np.float32)})
+
+
+def test_the_grids_around_a_table_are_fitted_to_each_other(monkeypatch):
+    net = Net(None)
+    x = net.raw_input(net.normal(1, 1, 200, 200) / 3 + 1)
+    net.feeds[x][0, 0, 0] = 60
+    x = net.op("Conv", x, np.ones((1, 1, 1, 1)))
+    silu = net.op("Mul", x, net.op("Sigmoid", x))
+    net.op("Conv", silu, np.ones((1, 1, 1, 1)))
+
+    def error():
+        ranges = calibrate_ranges(net.model(), lambda _: [net.feeds])
+        values = np.linspace(0.3, 1.7, 500, dtype=np.float32)
+        before, after = (grid_for(*ranges[name]).scale for name in (x, silu))
+        rounded = np.rint(values / before) * before
+        return np.std(np.rint(rounded / (1 + np.exp(-rounded)) / after) * after - values / (1 + np.exp(-values)))
+
+    fitted = error()
+    monkeypatch.setattr(calibrate, "best_pair", lambda *_: (0, 0))
+    assert fitted < error()
