@@ -1,13 +1,12 @@
 """A configuration from a preset's name or a TOML file."""
 
 import os
-import tomllib
 from dataclasses import fields, replace
 from pathlib import Path
 
 from amaranet.errors import InputError
-from amaranet.files import read_text
 from amaranet.hw.config import PRESETS, Config
+from amaranet.hw.toml_file import read_toml
 
 ConfigSource = Config | str | os.PathLike[str]
 
@@ -26,13 +25,7 @@ def load_config(source: ConfigSource) -> Config:
     path = Path(source)
     if not path.suffix and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         raise InputError(f"{path}: neither a file nor a preset ({', '.join(PRESETS)})")
-    text = read_text(path, most_bytes=_MAX_BYTES)
-    try:
-        return _from_settings({"name": path.stem} | tomllib.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    return read_toml(path, lambda settings: _from_settings({"name": path.stem} | settings), most_bytes=_MAX_BYTES)
 
 
 def _from_settings(settings: dict) -> Config:

@@ -1,6 +1,5 @@
 """A schedule as TOML that a person can edit."""
 
-import tomllib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
@@ -17,7 +16,7 @@ from amaranet.compiler.schedule.search import cheapest_groups
 from amaranet.compiler.schedule.strips import StripPlan
 from amaranet.compiler.schedule.tiles import choose_tiling
 from amaranet.errors import AmaranetWarning, InputError
-from amaranet.files import read_text
+from amaranet.hw.toml_file import read_toml
 from amaranet.values import plain
 
 FORMAT_VERSION = 1
@@ -62,13 +61,7 @@ class ScheduleFile:
 
     def __init__(self, path: Path, auto_spill: bool) -> None:
         self.path, self._auto_spill = path, auto_spill
-        text = read_text(path, most_bytes=_MOST_BYTES)
-        try:
-            self._unused = _parse(tomllib.loads(text))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}: not valid TOML: {error}") from None
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        self._unused = read_toml(path, _parse, most_bytes=_MOST_BYTES)
 
     def __call__(self, lowered: Lowered, goal: Goal) -> list[Group]:
         stages, readers = {stage.name: stage for stage in lowered.stages}, Readers(lowered)
