@@ -37,7 +37,7 @@ class _Process:
                 env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._scratch},
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
+                process_group=0,
             )
 
     def has_ended(self) -> bool:

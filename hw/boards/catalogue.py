@@ -1,12 +1,14 @@
-"""The boards by name."""
+"""The boards by name, and the room that each has."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from amaranet.errors import InputError
-from amaranet.hw.boards.ulx3s import Ulx3s
+from amaranet.hw.boards.ulx3s import MEMORY_BYTES, Ulx3s
 from amaranet.hw.boards.vivado import ZYNQ_BOARDS
-from amaranet.hw.config import Config
+from amaranet.hw.config import KIB, MOST_CORES, Config
 
 
 class Board(Protocol):
@@ -18,7 +20,42 @@ class Board(Protocol):
         """Goes as far towards a bitstream as the tools here allow, and returns what report.json should hold."""
 
 
+@dataclass(frozen=True)
+class Room:
+    """Resources are under `synth`'s names."""
+
+    target: str
+    part: Mapping[str, int]
+    surroundings: Mapping[str, int]
+    """What the board's own design takes, for each core."""
+    bus_bytes: int
+    """The width of a memory port. A wider bus would be converted to it."""
+    cores: int = MOST_CORES
+    memory_bytes: int | None = None
+    """For programs, where that is scarce."""
+
+    def left_for(self, cores: int) -> dict[str, int]:
+        return {name: amount - cores * self.surroundings.get(name, 0) for name, amount in self.part.items()}
+
+
 BOARDS: dict[str, Board] = {"ulx3s": Ulx3s(), **ZYNQ_BOARDS}
+
+_SMARTCONNECT = {"lut": 4000, "ff": 6000}
+"""An allowance for Vivado's interconnect, which has not been measured."""
+ROOMS = {
+    "ulx3s": Room(
+        "ecp5",
+        {"lut": 83_640, "ff": 83_640, "dsp": 156, "bram": 208},
+        {"lut": 2000, "ff": 2500, "bram": MEMORY_BYTES // (2 * KIB)},
+        bus_bytes=16,
+        cores=1,
+        memory_bytes=MEMORY_BYTES,
+    ),
+    "pynq-z2": Room("xc7", {"lut": 53_200, "ff": 106_400, "dsp": 220, "bram": 140}, _SMARTCONNECT, bus_bytes=8),
+    "kv260": Room(
+        "xcup", {"lut": 117_120, "ff": 234_240, "dsp": 1248, "bram": 144, "uram": 64}, _SMARTCONNECT, bus_bytes=16
+    ),
+}
 
 
 def find_board(name: str) -> Board:

@@ -1,0 +1,83 @@
+"""`amaranet sweep`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from amaranet.cli.flags import HARDWARE_FLAGS, MODEL_FLAGS, with_flags
+from amaranet.cli.job_flags import ClusterFlag, JobsFlag
+from amaranet.files import check_folder
+
+if TYPE_CHECKING:
+    from amaranet.sweeping import Sweep
+
+_OF_MODELS = "input_shape outputs weights random_weights max_regions calibrate mean std bgr fit pad_value task".split()  # noqa: SIM905
+_OF_HARDWARE = ("config", "optimise", "batch", "memory_latency", "memory_bandwidth")
+
+
+@with_flags({name: MODEL_FLAGS[name] for name in _OF_MODELS}, {name: HARDWARE_FLAGS[name] for name in _OF_HARDWARE})
+def command(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Model files, or built-in models.")],
+    board: Annotated[str, typer.Option(metavar="NAME", help="ulx3s, pynq-z2 or kv260.")],
+    folder: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="By default, sweep/ and the board's name.")
+    ] = None,
+    input: Annotated[
+        Path | None, typer.Option("-i", "--input", metavar="FILE", help="For the RTL; by default, random values.")
+    ] = None,
+    cores: Annotated[int | None, typer.Option(metavar="N", help="Engines in the accelerator.")] = None,
+    share: Annotated[float, typer.Option(metavar="FRACTION", help="The most of each resource to take.")] = 1.0,
+    candidates: Annotated[int, typer.Option(metavar="N", help="The most configurations to compile for.")] = 32,
+    confirm: Annotated[int, typer.Option(metavar="N", help="Run the best N on the RTL.")] = 3,
+    jobs: JobsFlag = None,
+    cluster: ClusterFlag = None,
+    **options: Any,
+) -> None:
+    """Find the array, caches and bus that run some models fastest on a board."""
+    from amaranet.cli import display
+    from amaranet.sweeping import sweep
+
+    folder = folder or Path("sweep", board.lower())
+    check_folder(folder)
+    options |= {"cores": cores, "share": share, "candidates": candidates, "confirm": confirm, "input": input}
+    with display.progress_bar("Reading the models") as progress:
+        result = sweep(*models, board=board, jobs=jobs, cluster=cluster, progress=progress, **options)
+    written = result.save(folder)
+    _show(result)
+    display.say(f"Wrote {', '.join(map(str, written))}. `--config` takes the first.")
+    if not any(path.suffix == ".png" for path in written):
+        display.say("The plot needs Amaranet's `plot` extra: install it with pip install '.[plot]'")
+
+
+def _show(result: "Sweep") -> None:
+    from amaranet.cli import display
+    from amaranet.sweeping.candidates import describe
+
+    winner, start, front = result.candidates[0], result.start, result.front
+    shown = [each for each in result.candidates if each.cycles or each in (winner, start, *front)]
+    rows = [
+        [
+            "winner" if each is winner else "start" if each is start else "",
+            describe(each.config).replace(" bus", ""),
+            *(f"{amount:,g}" for amount in each.estimated_resources.values()),
+            f"{sum(each.predicted_cycles):,}",
+            f"{sum(each.cycles):,}" if each.cycles else "",
+        ]
+        for each in shown
+    ]
+    rows.append(["", f"the {result.board} has", *(f"{amount:,}" for amount in result.available.values())])
+    headings = ["", "array, bus, image + weights", *result.available, "predicted\ncycles", "RTL\ncycles"]
+    display.show_table(headings, rows, text_columns=2)
+    display.say(
+        f"Resources are estimates. {result.dropped:,} configurations did not fit; "
+        f"{result.screened:,} were screened, and {len(result.candidates):,} compiled for."
+    )
+    display.say()
+    basis = "on the RTL, bit-exact" if winner.cycles else "predicted"
+    for model, cycles in zip(result.models, winner.cycles or winner.predicted_cycles, strict=True):
+        time = f"{result.milliseconds((cycles,)):,.4g} ms a frame at {result.config.clock_mhz:g} MHz"
+        display.say(f"{model}: {cycles:,} cycles {basis}; {time}.")
+    if start and start is not winner:
+        gain = sum(start.predicted_cycles) / sum(winner.predicted_cycles)
+        display.say(f"The winner is predicted to be {gain:.2f} times as fast as the starting configuration.")

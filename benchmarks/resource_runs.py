@@ -1,0 +1,76 @@
+"""The Yosys runs behind the resource model: which configurations, and how each is synthesised."""
+
+import json
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from amaranet.hw.config import KIB, PRESETS, Config
+from amaranet.hw.synthesis import synthesise
+from amaranet.hw.synthesis.netlist import count_resources
+from amaranet.hw.synthesis.targets import TARGETS
+from amaranet.hw.verilog_cache import accelerator_source
+
+
+@dataclass(frozen=True)
+class Run:
+    target: str
+    config: Config
+    held_out: bool = False
+    whole: bool = True
+    """Otherwise the blocks that vary with little but the bus are left out, to save time."""
+
+
+def _runs(targets, lanes, outputs, bus, banks, image, weights, constants, sums, gpool, ultra=False, **kind):
+    """Caches are in KiB."""
+    sizes = (lanes, outputs, bus, image * KIB, banks, weights * KIB, constants, sums * KIB, gpool)
+    return [
+        Run(target, Config(*sizes, pack_products=outputs > bus and target != "ecp5", ultra_ram=ultra), **kind)
+        for target in targets.split()
+    ]
+
+
+RUNS = [
+    *_runs("xc7 xcup ecp5", 8, 8, 8, 8, 96, 32, 1024, 16, 512),
+    *_runs("xc7 xcup ecp5", 4, 4, 4, 4, 8, 1, 256, 1, 16),
+    *_runs("xc7 ecp5", 32, 4, 4, 16, 192, 128, 4096, 32, 1024, whole=False),
+    *_runs("xc7 xcup", 8, 32, 4, 4, 320, 16, 512, 4, 128, whole=False),
+    *_runs("xc7", 32, 16, 8, 8, 64, 256, 2048, 8, 64, whole=False),
+    *_runs("xcup", 16, 32, 8, 4, 512, 256, 1024, 64, 256, ultra=True, whole=False),
+    *_runs("xc7", 32, 8, 4, 16, 224, 128, 2048, 16, 256, held_out=True),
+    *_runs("xcup", 16, 16, 8, 8, 768, 256, 1024, 64, 512, ultra=True, held_out=True),
+    *_runs("ecp5", 16, 8, 4, 8, 80, 64, 1024, 16, 256, held_out=True),
+    Run("xc7", PRESETS["default"], held_out=True),
+    Run("xcup", PRESETS["large"], held_out=True),
+    Run("ecp5", PRESETS["small"], held_out=True),
+]
+
+_STEADY = (
+    *("registers", "supervisor", "counters", "sequencer", "memory_controller"),
+    *("requantiser", "output_walker", "residual_walker", "residual_reader"),
+)
+_MODULE = re.compile(r"^module (\w+)(.*?^endmodule)", re.MULTILINE | re.DOTALL)
+
+
+def measure(run, yosys):
+    """A preset goes through `amaranet synth`. The rest take its script, with modules of the same text done once."""
+    with tempfile.TemporaryDirectory() as folder:
+        if run.config in PRESETS.values():
+            return synthesise(run.config, run.target, Path(folder), route=False)
+        verilog, first_with_text = accelerator_source(run.config), {}
+        for name, text in _MODULE.findall(verilog):
+            verilog = verilog.replace(f"  {name} ", f"  {first_with_text.setdefault(text, name)} ")
+        Path(folder, "a.v").write_text(verilog)
+        left_out = () if run.whole else _STEADY
+        script = [
+            "read_verilog -defer a.v; hierarchy -top amaranet",
+            *(f"blackbox amaranet*_{block}*" for block in left_out),
+            # ABC9 is Xilinx's default only in the newest versions.
+            f"{TARGETS[run.target].command}{' -abc9' * (run.target != 'ecp5')} -top amaranet",
+            "flatten -noscopeinfo; opt_clean -purge; write_json a.json",
+        ]
+        subprocess.run([yosys, "-q", "-w", ".", "-p", "; ".join(script)], cwd=folder, check=True)
+        cells = json.loads(Path(folder, "a.json").read_text())["modules"]["amaranet"]["cells"]
+    return count_resources(cells, TARGETS[run.target])
