@@ -31,7 +31,7 @@ COMPONENTS = {
     "sequencer": Sequencer,
     "image_banks": ImageBanks,
 }
-DEPTHS = {"register_file": 7, "burst_splitter": 13, "memory_controller": 20, "sequencer": 14, "image_banks": 8}
+DEPTHS = {"register_file": 7, "burst_splitter": 13, "memory_controller": 20, "sequencer": 18, "image_banks": 8}
 FAULTS = [
     ("register_file", RegisterFile, " & ~writing & ~bus.bvalid", " & ~writing", "one_response_to_a_write"),
     ("burst_splitter", BurstSplitter, "(BURST_WORDS - skipped)", "BURST_WORDS", "cache_address_is_next"),

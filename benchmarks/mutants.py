@@ -1,0 +1,83 @@
+"""Small faults for benchmarks/mutation.py: by file of hw/rtl, an expression and what it becomes.
+
+Where an expression occurs twice, the text just before the one that is meant comes first, ended by `@`.
+"""
+
+MUTANTS = {
+    "accelerator": {"registers.interrupt_enable[0]": "1"},
+    "array": {"self.valid & step.marks.result": "self.valid", "Mux(@pooling": "step.maximum"},
+    "axi": {"response[1]": "response[0]"},
+    "burst_gate": {
+        "byte_address[_ALIGNMENT_BITS:] < self.window.size": "byte_address[_ALIGNMENT_BITS:] <= self.window.size",
+        "self.room": "1",
+        "& @~self.valid": "1",
+    },
+    "burst_splitter": {
+        "upcoming.last & ends_run": "upcoming.last",
+        "BURST_WORDS - skipped": "BURST_WORDS - skipped[:3]",
+    },
+    "command_queue": {"Cat(@done < wait": "done + 1 < wait", "legal & clear": "clear"},
+    "core": {"write_beat | @datapath.progress": "0", "~supervisor.running": "0", "fault.fetching": "0"},
+    "counters": {
+        "self.blocked": "0",
+        "self.awaited[queue]": "self.awaited[queue ^ 1]",
+        "busy & (activity == kind)": "activity == kind",
+    },
+    "datapath": {"image.load.ready": "1", "~from_gpool": "1"},
+    "gpool_cache": {"Mux(@first": "first & (row == 0)"},
+    "image_banks": {
+        "~behind_residual": "1",
+        "~busy.bit_select(self._bank(residual.payload), 1)": "1",
+        "port.data.eq(Mux(@back_claim[index]": "back_claim.any()",
+    },
+    "image_cache": {"inside[lane]": "inside[lane & ~1]", "enables[row]": "enables[0]"},
+    "loops": {"wrapped[-1]": "wrapped <= 0", "single.eq(@limit == 0": "limit <= 1"},
+    "max_pool": {"a > b": "a.as_unsigned() > b.as_unsigned()", "self.first & ~self.slide": "self.first"},
+    "memory_controller": {"reader.idle & writer.idle": "reader.idle"},
+    "memory_reader": {
+        "beat & @~failed": "1",
+        "good & @bus.rlast": "1",
+        "image_had_turn & self.parameters.valid": "0",
+        "burst.target == Target.COMMAND": "0",
+    },
+    "memory_writer": {
+        "remaining == 1": "remaining[:3] == 1",
+        "unanswered.r_data & @~failed": "1",
+        "Elif(@gate.refused": "0",
+    },
+    "output_cache": {"valid[3] & self.keep": "valid[3]", "row + 1": "row ^ 1"},
+    "pipeline": {"index[bit]": "index[min(bit, 1)]"},
+    "post_processor": {
+        "post.shared_constants": "0",
+        "residuals.valid | ~post.add": "1",
+        "post.gpool_restart": "1",
+        "& @~job.from_gpool": "1",
+    },
+    "processing_element": {
+        "Const(PRODUCT_BIAS << PRODUCT_BITS | PRODUCT_BIAS, signed(32))": "Const(0x8000_7FFF, signed(32))",
+        "m.If(@self.valid": "1",
+    },
+    "register_file": {"bus.awvalid & @bus.wvalid": "1", "m.If(@strobe": "1", "~reading & ~bus.rvalid": "~reading"},
+    "requantiser": {
+        "shift >= _FIRST_ROUNDING": "shift > _FIRST_ROUNDING",
+        "twice & product[-1]": "0",
+        "= @bytes_overflow": "0",
+        "value > limits.high": "value[:9].as_signed() > limits.high",
+    },
+    "sequencer": {"~burst.last": "0", "self.executing == 0": "1"},
+    "sum_queue": {"reserved < SUM_QUEUE_DEPTH - 2": "reserved < SUM_QUEUE_DEPTH - 1", "level != 1": "level > 2"},
+    "supervisor": {
+        "self.control.stop": "0",
+        "self.control.acknowledge": "0",
+        "expired | (fault.cause == Cause.WATCHDOG)": "expired",
+    },
+    "table_unit": {
+        "whole[-1] | (whole == 0)": "whole[-1]",
+        "total[:TABLE_FRACTION_BITS] < margin": "total[:TABLE_FRACTION_BITS] <= margin",
+        "self.slot": "0",
+    },
+    "tile_walker": {"tile.parts + 1": "1", 'loops.moved_outside("row")': 'loops.moved_outside("column")'},
+    "weights_cache": {"signed_lane(offsets, lane)": "signed_lane(offsets, 0)", "valid[latency - 1]": "valid[0]"},
+    "window_walker": {"row_y < height": "row_y <= height", "rows >= row": "1", "self.go & loops.final": "loops.final"},
+    "word_reader": {"words.level < self.DEPTH - latency - 2": "words.level < self.DEPTH - latency"},
+}

@@ -1,0 +1,135 @@
+"""Puts small faults into a copy of the RTL, and counts those that the tests catch.
+
+python -m benchmarks.mutation [BLOCK | NUMBER ...]
+
+The copy holds every fault behind a switch, which a simulator reads from the environment, so they share their builds.
+A fault is caught only if a test fails with it on and then passes with it off.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from benchmarks.mutants import MUTANTS
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ("compiler", "firmware", "hw", "sim", "vision")
+CONTROL_TESTS = ("tests/firmware/test_driver.py", "tests/hw/rtl/test_counters.py")
+NETWORK_TESTS = ("tests/test_soak.py", "tests/api/test_layers.py", "tests/compiler/test_backend.py")
+LAST_TESTS = ("tests/hw/rtl/test_accelerator.py::test_accelerator", "tests/test_performance.py")
+CONTROL_BLOCKS = re.compile(r"accelerator|axi|burst_gate|command_queue|core|memory_.*|sequencer|supervisor")
+BENCHES = {"image_banks": "test_image_cache.py", "register_file": "test_accelerator.py::test_accelerator"}
+MOST_SECONDS = 3600
+
+# Yosys leaves an AnyConst alone, and writes it as an instance of a module that is then ours to define.
+_SWITCH = """
+from amaranth import Mux, Value
+from amaranth.hdl._ast import AnyConst
+
+
+def mutant(number, right, wrong):
+    right = Value.cast(right)
+    either = Mux(AnyConst(16) == number, wrong, right)[: len(right)]
+    return either.as_signed() if right.shape().signed else either
+"""
+_DEFINITION = r'''
+_unswitched = component_verilog
+
+
+def component_verilog(component, name):
+    return _unswitched(component, name) + r"""
+module _anyconst #(parameter WIDTH = 16) (output logic [15:0] Y);
+  initial Y = $c16("atoi(getenv(\"AMARANET_MUTANT\"))");
+endmodule
+"""
+'''
+
+
+def numbered() -> list[tuple[int, str, str, str]]:
+    faults = [(block, right, wrong) for block, changes in MUTANTS.items() for right, wrong in changes.items()]
+    return [(number, *fault) for number, fault in enumerate(faults, 1)]
+
+
+def mutated(block: str) -> str:
+    source, edits = (ROOT / "hw" / "rtl" / f"{block}.py").read_text(), []
+    for number, _, marked, wrong in (fault for fault in numbered() if fault[1] == block):
+        before, _, right = marked.rpartition("@")
+        if source.count(before + right) != 1:
+            raise ValueError(f"{block}.py must hold `{before + right}` just once")
+        edits.append((source.index(before + right) + len(before), right, f"mutant({number}, {right}, {wrong})"))
+    for start, right, switched in sorted(edits, reverse=True):
+        source = source[:start] + switched + source[start + len(right) :]
+    return source + _SWITCH
+
+
+def copy_project(folder: Path) -> None:
+    """The folders as the package that they install as, which then hides the installed one."""
+    places = {"api": "amaranet", "tests": "tests", "benchmarks": "benchmarks"} | {n: f"amaranet/{n}" for n in PACKAGES}
+    for source, target in places.items():
+        shutil.copytree(ROOT / source, folder / target, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    for block in MUTANTS:
+        (folder / "amaranet" / "hw" / "rtl" / f"{block}.py").write_text(mutated(block))
+    with (folder / "amaranet" / "hw" / "verilog.py").open("a") as file:
+        file.write(_DEFINITION)
+
+
+def tests_for(block: str) -> list[str]:
+    """The likeliest first. Those that do not use Verilator cannot read the switch."""
+    bench = f"tests/hw/rtl/{BENCHES.get(block, f'test_{block}.py')}"
+    has_bench = (ROOT / bench.split("::")[0]).exists() and block not in ("accelerator", "burst_splitter")
+    middle = CONTROL_TESTS + NETWORK_TESTS if CONTROL_BLOCKS.fullmatch(block) else NETWORK_TESTS + CONTROL_TESTS
+    return list(dict.fromkeys([*([bench] if has_bench else []), *middle, *LAST_TESTS]))
+
+
+@cache
+def pytest(folder: Path, number: int, tests: str) -> tuple[int, str]:
+    environment = os.environ | {"AMARANET_MUTANT": str(number), "PYTHONPATH": str(folder), "COLUMNS": "300"}
+    command = [sys.executable, "-m", "pytest", "-xq", "--tb=no", "-rfE", "-p", "no:cacheprovider", tests]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=MOST_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return -1, f"no end after {MOST_SECONDS} s"
+    return done.returncode, done.stdout + done.stderr
+
+
+def judge(folder: Path, number: int, block: str) -> tuple[str, str]:
+    for tests in tests_for(block):
+        status, output = pytest(folder, number, tests)
+        if status == 0:
+            continue
+        failed = re.search(r"(?m)^(?:FAILED|ERROR) (\S+::.+?)(?: - .*)?$", output)
+        if status != 1 or not failed:
+            return "broken", output[-2000:]
+        if pytest(folder, 0, failed[1])[0] != 0:
+            return "broken", f"without the fault, too: {failed[0]}"
+        return "caught", failed[1]
+    return "survived", "every test"
+
+
+def main() -> None:
+    wanted = set(sys.argv[1:])
+    chosen = [fault for fault in numbered() if not wanted or {str(fault[0]), fault[1]} & wanted]
+    if not chosen:
+        raise SystemExit(__doc__)
+    verdicts: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        copy_project(Path(scratch))
+        for number, block, right, wrong in chosen:
+            verdict, detail = judge(Path(scratch), number, block)
+            verdicts[verdict] += 1
+            print(f"{number} {block}: `{right.rpartition('@')[2]}` as `{wrong}`: {verdict}: {detail}", flush=True)
+    print(f"of {len(chosen)} faults:", ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    raise SystemExit(verdicts["caught"] < len(chosen))
+
+
+if __name__ == "__main__":
+    main()
