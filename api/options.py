@@ -18,7 +18,7 @@ from amaranet.vision.layouts import layout_name
 PathLike = str | os.PathLike[str]
 
 MOST_BATCH = 256
-PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value")
+PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value", "resampling")
 DECODING = tuple(each.name for each in fields(Detector))
 READING = ("yuv_size", "yuv_stride", "yuv_format", "yuv_full_range", "roi", "input_layout")
 RUNNING = (*READING, "output_layout", "publish", "memory_latency", "memory_bandwidth", "memory_stalls", "seed")
@@ -94,6 +94,7 @@ class Options:
     bgr: bool | None = None
     fit: str | None = None
     pad_value: float | None = None
+    resampling: str | None = None
     task: str | None = None
     labels: PathLike | Sequence[str] | Mapping[int, str] | None = None
 

@@ -13,7 +13,8 @@ from amaranet.vision.detection import Decoder
 
 _DEFAULTS: dict[str | None, dict[str, Any]] = {
     "classify": {"fit": "crop"},
-    "yolov5": {"fit": "letterbox", "pad_value": 114},
+    # Pillow's bilinear filter blurs, which moves boxes more than int8 does.
+    "yolov5": {"fit": "letterbox", "pad_value": 114, "resampling": "bicubic"},
     "faster-rcnn": {"fit": "letterbox"},
 }
 

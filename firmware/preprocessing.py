@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from amaranet.errors import InputError
 
 Fit = Literal["crop", "letterbox", "stretch"]
+Resampling = Literal["bilinear", "bicubic"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Preprocessing:
     """The central part of the image that `crop` keeps."""
     pad_value: float | None = None
     """The pixel value of `letterbox`'s bars; None is whatever the mean takes to zero."""
-    resampling: Literal["bilinear", "bicubic"] = "bilinear"
+    resampling: Resampling = "bilinear"
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -34,8 +35,9 @@ class Preprocessing:
                 raise InputError(f"--{name} must be finite, and is {','.join(map(str, values))}")
         if min(self.std) <= 0:
             raise InputError(f"--std divides each pixel, so it must be above zero, and is {min(self.std):g}")
-        if self.fit not in get_args(Fit):
-            raise InputError(f"--fit is one of {', '.join(get_args(Fit))}, not {self.fit!r}")
+        for name, kind in (("fit", Fit), ("resampling", Resampling)):
+            if (value := getattr(self, name)) not in get_args(kind):
+                raise InputError(f"--{name} is one of {', '.join(get_args(kind))}, not {value!r}")
         if not 0 < self.crop_fraction <= 1:
             raise InputError(f"the crop fraction must be above 0 and at most 1, and is {self.crop_fraction:g}")
         if self.pad_value is not None and not 0 <= self.pad_value <= 255:

@@ -69,6 +69,7 @@ MODEL_FLAGS = {
     "bgr": _Flag(bool, None, "The model takes blue first."),
     "fit": _Flag(str, "HOW", "crop, letterbox or stretch an image to the input."),
     "pad_value": _Flag(float, "V", "The pixel value of a letterbox's bars."),
+    "resampling": _Flag(str, "FILTER", "bilinear or bicubic."),
     "task": _Flag(str, "TASK", "classify, yolov5 or faster-rcnn."),
     "labels": _Flag(Path, "FILE", "Class names, one a line."),
     "score_threshold": _Flag(float, "P", "A detector keeps the boxes that score more than this."),
