@@ -102,8 +102,8 @@ def _check_supported(kept: Sequence[Layer]) -> None:
     made: set[str] = set()
     edge: dict[str, None] = {}
     for layer in kept:
-        if layer in unknown or lost.intersection(layer.bottoms):
-            edge |= dict.fromkeys(blob for blob in layer.bottoms if blob in made - lost)
+        if layer.kind not in _BY_KIND or lost.intersection(layer.bottoms):
+            edge |= dict.fromkeys(blob for blob in layer.bottoms if blob in made and blob not in lost)
             lost.update(layer.tops)
         made.update(layer.tops)
     before = ",".join(blob for blob in edge if blob not in lost)
@@ -139,12 +139,13 @@ def _translate(
 
     # A blob's name goes to its last value, after any layers that work in place.
     names: dict[str, str] = {}
+    unnamed = set(wanted)
     for blob in (*wanted, *tensors):
         tensor = tensors[blob]
-        if blob in wanted and blob not in names.values() and (tensor in names or tensor in inputs):
+        if blob in unnamed and (tensor in names or tensor in inputs):
             tensor = builder.node("Identity", blob, tensor)
         if tensor not in inputs and blob not in inputs:
-            names.setdefault(tensor, blob)
+            unnamed.discard(names.setdefault(tensor, blob))
     by_blob = tensors | {blob: tensor for tensor, blob in names.items()}
     return builder.finish([by_blob[blob] for blob in wanted], names)
 

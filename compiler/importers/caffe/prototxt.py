@@ -72,7 +72,9 @@ def parse_network(text: str) -> Network:
             inputs |= _with_shapes(layer.tops[:1], [])
         elif layer.kind != "accuracy" and not layer.kind.endswith("loss"):
             layers.append(layer)
-            unread = {blob: None for blob in unread if blob not in layer.bottoms} | dict.fromkeys(layer.tops)
+            for blob in layer.bottoms:
+                unread.pop(blob, None)
+            unread |= dict.fromkeys(layer.tops)
     # A head's results mean nothing without the boxes that they are for.
     proposals = [top for layer in layers if layer.kind == "proposallayer" for top in layer.tops[:1]]
     return Network(inputs, tuple(layers), tuple(dict.fromkeys([*proposals, *unread])))
