@@ -22,7 +22,7 @@ Each has 32 bits, on the AXI4-Lite port. To run a segment, set `BASE`, `SIZE` an
 ## Commands
 
 Commands are little-endian. Addresses and steps count words of `bus_bytes`, unless they say otherwise. Opcode 0 is
-illegal, and 14 and 15 are reserved for signalling between cores.
+illegal, so cleared memory stops a run.
 
 | loaded by | a cache address is | and the words hold |
 | --- | --- | --- |
