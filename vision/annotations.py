@@ -13,6 +13,7 @@ from amaranet.errors import AmaranetWarning, InputError
 from amaranet.files import check_file, read_text, reading
 from amaranet.vision.files import check_is_folder, files_within
 from amaranet.vision.images import IMAGE_SUFFIXES, upright_size
+from amaranet.vision.labels import plain_name
 
 MOST_JSON_BYTES = 2**30
 MOST_LABEL_BYTES = 16 * 2**20
@@ -134,17 +135,18 @@ def _from_coco(path: Path, images: Sequence[Path], labels: Sequence[str], classe
 
 
 def _class_numbers(content: Any, labels: Sequence[str], classes: int, path: Path) -> dict[Any, int]:
-    """By category: the label of the same name or, if there is a category for each class, its place in order."""
-    names = {entry["id"]: str(entry.get("name", "")) for entry in content["categories"]}
-    known = {label.casefold(): number for number, label in enumerate(labels)}
+    """By category: the label of the same name or, if each class has one and no name says otherwise, its place."""
+    names = {entry["id"]: plain_name(str(entry.get("name", ""))) for entry in content["categories"]}
+    known = {plain_name(label): number for number, label in enumerate(labels)}
     used = {entry["category_id"] for entry in content["annotations"]}
     if missing := used - names.keys():
         raise ValueError(f"category {missing.pop()} is used but not listed")
-    unknown = sorted(names[key] for key in used if names[key].casefold() not in known)
+    unknown = sorted(names[key] for key in used if names[key] not in known)
     if not unknown:
-        return {key: known[names[key].casefold()] for key in used}
-    if len(names) == classes:
-        return {key: number for number, key in enumerate(sorted(names))}
+        return {key: known[names[key]] for key in used}
+    in_order = {key: number for number, key in enumerate(sorted(names))}
+    if len(names) == classes and all(known.get(names[key], number) == number for key, number in in_order.items()):
+        return in_order
     raise InputError(
         f"{path}: has {len(names)} categories for the model's {classes} classes, and {unknown[0]!r} is not one of "
         "the labels; give the classes' names with --labels"

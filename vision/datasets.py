@@ -8,6 +8,7 @@ from typing import Any
 from amaranet.errors import InputError
 from amaranet.vision.files import check_is_folder, files_within, visible_entries
 from amaranet.vision.images import IMAGE_SUFFIXES
+from amaranet.vision.labels import plain_name
 
 SAMPLE_IMAGES = 32
 """How many of a folder's images rank the layers, and calibrate a float model that has no other data."""
@@ -64,17 +65,13 @@ def _number_in_name(image: Path) -> int:
     return int(match[1])
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
-
-
 def _folder_classes(folders: Sequence[Path], labels: Sequence[str], classes: int | None) -> list[int]:
     known: dict[str, list[int]] = {}
     for number, label in enumerate(labels):
         # ImageNet's labels list synonyms.
-        for name in {_plain(label), _plain(label.split(",")[0])}:
+        for name in {plain_name(label), plain_name(label.split(",")[0])}:
             known.setdefault(name, []).append(number)
-    matches = [known.get(_plain(folder.name), []) for folder in folders]
+    matches = [known.get(plain_name(folder.name), []) for folder in folders]
     if all(len(match) == 1 for match in matches):
         return [match[0] for match in matches]
     if all(folder.name.isdecimal() for folder in folders):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 
 from amaranet.errors import InputError
@@ -23,6 +24,11 @@ def read_labels(path: Path) -> tuple[str, ...]:
     if not names:
         raise InputError(f"{path}: has no class names")
     return tuple(_WORDNET_ID.sub("", name) for name in names)
+
+
+def plain_name(name: str) -> str:
+    """For comparing a class's names as different people have typed them."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def _from_lines(text: str, path: Path) -> list[str]:

@@ -12,6 +12,7 @@ from PIL import Image
 
 from amaranet.errors import InputError, ToolError
 from amaranet.vision.boxes import Detection
+from amaranet.vision.labels import plain_name
 from amaranet.vision.messages import Meta
 
 Publish = Callable[[Image.Image | None, Sequence[Detection]], None]
@@ -80,7 +81,7 @@ def frame_messages(number: int, picture: Image.Image | None, detections: Sequenc
         obstacles.add(
             rect=dict(zip(("left", "top", "right", "bottom"), detection.box, strict=True)),
             conf=min(100 * detection.score, 100),
-            model=_MODELS.get(re.sub(r"[\s_-]+", " ", detection.label.lower()), _OTHER_MODEL),
+            model=_MODELS.get(plain_name(detection.label), _OTHER_MODEL),
             source=1,
             property=[detection.number],
             property_name=[detection.label],

@@ -60,7 +60,7 @@ def test_shares_are_of_the_upright_picture(images):
 
 
 @pytest.mark.parametrize(
-    ("categories", "used"), [({0: "animals", 1: "Dog", 2: "cat"}, 1), ({9: "chien", 3: "chat"}, 9), ({4: "dog"}, 4)]
+    ("categories", "used"), [({0: "animals", 1: " Dog", 2: "cat"}, 1), ({9: "chien", 3: "chat"}, 9), ({4: "dog"}, 4)]
 )
 def test_categories_go_by_name_or_else_by_order(categories, used, images):
     write(images / "boxes.json", coco(categories, used))
@@ -87,6 +87,7 @@ def test_images_that_are_not_listed_are_left_out_aloud(images):
         ("x.json", "[]", "is not COCO's"),
         ("x.json", '{"images": []}', "'categories' is missing"),
         ("x.json", coco({1: "bird"}, 1), "'bird' is not one of the labels"),
+        ("x.json", coco({1: "dog", 2: "chat"}, 2), "'chat' is not one of the labels"),
         ("x.json", coco({1: "dog"}, 2), "category 2 is used but not listed"),
     ],
 )
