@@ -17,7 +17,5 @@ for _ in range(int(sys.argv[2])) if len(sys.argv) > 2 else itertools.count():
     meta = Meta.FromString(message)
     print(f"frame {meta.frame_id}: {len(jpeg):,} bytes of JPEG")
     for found in meta.data.structure_perception.obstacles_raws[0].obstacle:
-        box = found.rect
-        print(
-            f"  {found.property_name[0]} {found.conf:.0f}%: {box.left:.0f} {box.top:.0f} {box.right:.0f} {box.bottom:.0f}"
-        )
+        name, box = found.property_name[0], found.rect
+        print(f"  {name} {found.conf:.0f}%: {box.left:.0f} {box.top:.0f} {box.right:.0f} {box.bottom:.0f}")
