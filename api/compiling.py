@@ -43,7 +43,8 @@ def compile_opened(model: Model, options: Options, fallback: Any = None) -> Prog
     model = with_task_defaults(model, options)
     if options.calibrate is not None and options.yuv_size:
         options = replace(options, calibrate=described(options.calibrate, replace(options, roi=None)))
-    goal = Goal(load_config(options.config or "default"), options.memory(), cast(Aim, options.optimise), options.batch)
+    config = load_config(options.config or "default", options.cores)
+    goal = Goal(config, options.memory(), cast(Aim, options.optimise), options.batch)
     given = ScheduleFile(Path(options.schedule), options.auto_spill) if options.schedule else None
     groups: list[Group] = []
 
@@ -58,7 +59,7 @@ def compile_opened(model: Model, options: Options, fallback: Any = None) -> Prog
         if given:
             given.check_all_used()
     if options.dump_schedule:
-        write_bytes(Path(options.dump_schedule), dump_schedule(groups).encode())
+        write_bytes(Path(options.dump_schedule), dump_schedule(groups, goal).encode())
     if options.dump_graph:
         _dump_stages(Path(options.dump_graph), model, frontend_arguments(model, options, fallback), graph, groups)
     about: dict[str, Any] = {"labels": model.labels, "note": model.note, "description": options.description or ""}

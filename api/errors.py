@@ -19,3 +19,8 @@ class ToolError(AmaranetError):
 
 class AmaranetWarning(UserWarning):
     """Something that the user should know, and that does not stop the job."""
+
+
+def spelling(name: str) -> str:
+    """An option as a flag, which is how messages name it."""
+    return f"--{name.replace('_', '-')}"

@@ -15,10 +15,11 @@ from amaranet.compiling import compile_opened
 from amaranet.detector_evaluation import DetectorEvaluation, evaluate_detector
 from amaranet.errors import InputError
 from amaranet.evaluation_job import Runner
+from amaranet.files import PathLike
 from amaranet.inputs import described, program_frames
 from amaranet.jobs import open_workers
 from amaranet.models import frontend_arguments, naming, open_model
-from amaranet.options import DETECTORS, Options, PathLike
+from amaranet.options import DETECTORS, Options
 from amaranet.reporting import Report
 from amaranet.running import OnProgress, is_compiled, prepare
 from amaranet.sim.executor import check_backend

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from amaranet.errors import InputError
 
+PathLike = str | os.PathLike[str]
+
 _HEAD_BYTES = 64
 _LFS_POINTER = b"version https://git-lfs"
 

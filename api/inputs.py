@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from amaranet.errors import InputError
+from amaranet.errors import InputError, spelling
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.segments import Blob
-from amaranet.options import PREPROCESSING, READING, Options, spelling
+from amaranet.options import PREPROCESSING, READING, Options
 from amaranet.vision.camera import Camera
 from amaranet.vision.frames import Described, Frame, Frames, Reading
 from amaranet.vision.inputs import read_frames

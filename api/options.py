@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from amaranet.errors import InputError
+from amaranet.errors import InputError, spelling
+from amaranet.files import PathLike
 from amaranet.firmware.detector import Detector
 from amaranet.hw.config_file import ConfigSource
 from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
 from amaranet.values import make_fields_plain, plain
 from amaranet.vision.layouts import layout_name
-
-PathLike = str | os.PathLike[str]
 
 MOST_BATCH = 256
 PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value", "resampling")
@@ -26,11 +25,6 @@ RUNNING = (*READING, "output_layout", "publish", "memory_latency", "memory_bandw
 DETECTORS = ("yolov5", "faster-rcnn")
 TASKS = ("classify", *DETECTORS)
 AIMS = ("latency", "bandwidth")
-
-
-def spelling(name: str) -> str:
-    """An option as a flag."""
-    return f"--{name.replace('_', '-')}"
 
 
 def _several(name: str, value: Any, kind: type = float) -> tuple:
@@ -75,6 +69,7 @@ class Options:
     """None leaves the choice to the model. docs/usage.md describes each."""
 
     config: ConfigSource | None = None
+    cores: int | None = None
     name: str | None = None
     description: str | None = None
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from amaranet.firmware.tasks import AcceleratorSegment, Task
 from amaranet.hw.commands import Queue, Transfer, command_bytes
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.registers import Activity
-from amaranet.sim.executor import Executor
+from amaranet.sim.executor import Executor, cycles_by_layer
 
 Report = dict[str, Any]
 
@@ -34,8 +35,9 @@ def make_report(program: Program, memory: MemoryTiming, frames: int, backend: st
         "predicted_cycles": sum(layer["predicted_cycles"] for layer in on_accelerator),
         "macs": macs,
         "host_macs": sum(layer["macs"] for layer in layers) - macs,
-        "macs_per_cycle": config.macs_per_cycle,
-        "on_chip_bytes": config.on_chip_bytes,
+        "cores": config.cores,
+        "macs_per_cycle": config.cores * config.macs_per_cycle,
+        "on_chip_bytes": config.cores * config.on_chip_bytes,
         "clock_mhz": config.clock_mhz,
         "utilisation": _utilisation(macs, cycles, program) or (0.0 if measured else None),
         "frames_per_second": frames * config.clock_mhz * 1e6 / cycles if cycles else None,
@@ -52,7 +54,7 @@ def make_report(program: Program, memory: MemoryTiming, frames: int, backend: st
 
 
 def _utilisation(macs: int, cycles: int | None, program: Program) -> float | None:
-    return macs / (cycles * program.config.macs_per_cycle) if cycles else None
+    return macs / (cycles * program.config.cores * program.config.macs_per_cycle) if cycles else None
 
 
 def _by_activity(cycles: Any) -> dict[str, int]:
@@ -105,7 +107,7 @@ def _layers(program: Program, memory: MemoryTiming, frames: int, executor: Execu
         recorded = measured.activities.get(index, None if starts else np.zeros_like(predicted)) if measured else None
         for position, layer in enumerate(segment.layers):
             activity = None if recorded is None else recorded[position]
-            cycles = None if activity is None else int(activity.sum())
+            cycles = None if activity is None else round(activity.sum())
             yield {
                 "name": layer.name,
                 "op": layer.op,
@@ -130,11 +132,10 @@ def _from_commands(
     predicted = np.zeros((len(segment.layers), len(Activity)))
     traffic = np.zeros((len(segment.layers), 2), np.int64)
     for task, times in tasks.items():
-        queues = program.commands(task)
-        activities = np.reshape(predict(queues, program.config, memory).activities, (-1, len(Activity)))
-        np.add.at(predicted, task.queues[Queue.COMPUTE].layers, activities * times)
-        for queue, commands in zip(Queue, queues, strict=True):
-            for layer, command in zip(task.queues[queue].layers, commands, strict=True):
+        cores = [program.commands(task, core) for core in range(len(task.cores))]
+        predicted += cycles_by_layer(segment, task, predict(cores, program.config, memory).activities) * times
+        for core, queue in product(range(len(cores)), Queue):
+            for layer, command in zip(task.cores[core][queue].layers, cores[core][queue], strict=True):
                 traffic[layer, 0] += command_bytes(queue) * times
                 if isinstance(command, Transfer):
                     moved = transfer_words(command) * program.config.bus_bytes

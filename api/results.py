@@ -9,9 +9,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image
 
-from amaranet.files import replacing, write_bytes
+from amaranet.files import PathLike, replacing, write_bytes
 from amaranet.firmware.program import Program
-from amaranet.options import PathLike
 from amaranet.reporting import Report
 from amaranet.vision.boxes import Detection
 from amaranet.vision.drawing import draw_detections

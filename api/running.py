@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from amaranet.detecting import Detecting, publishing
-from amaranet.errors import AmaranetWarning, InputError
+from amaranet.errors import AmaranetWarning, InputError, spelling
+from amaranet.files import PathLike
 from amaranet.firmware.devices import device_config
 from amaranet.firmware.program import SUFFIX, Program, load_program
 from amaranet.firmware.runtime import run_frames
 from amaranet.hw.config_file import load_config
 from amaranet.inputs import adjust_labels, described, noise_frames, program_frames
-from amaranet.options import DECODING, PREPROCESSING, RUNNING, Options, PathLike, spelling
+from amaranet.options import DECODING, PREPROCESSING, RUNNING, Options
 from amaranet.reporting import make_report
 from amaranet.results import Result
 from amaranet.sim.executor import check_backend, open_executor
@@ -27,7 +28,7 @@ from amaranet.watching import Watch
 
 OnProgress = Callable[[str, float], None]
 
-_AFTER_COMPILING = {*PREPROCESSING, *DECODING, *RUNNING, "config", "labels", "task", "name"}
+_AFTER_COMPILING = {*PREPROCESSING, *DECODING, *RUNNING, "config", "cores", "labels", "task", "name"}
 
 
 def run(
@@ -55,11 +56,9 @@ def run(
     check_backend(backend)
     kind = backend if device is None else "device"
     watch, settings = Watch(kind, wave, wave_layer, wave_cycles, dump_layer), Options(**options)
-    if device is not None and not settings.config and not is_compiled(model):
-        settings = replace(settings, config=device_config(device))
     # Subscribers can join while the model compiles.
     with publishing(settings.publish) as publish:
-        program, source = prepare(model, input, settings)
+        program, source = prepare(model, input, settings, device)
         if source is None:
             message = f"{program.name} was given no input, so it runs on random values"
             warnings.warn(message, AmaranetWarning, stacklevel=2)
@@ -101,8 +100,10 @@ def run(
     )
 
 
-def prepare(model: object, source: Any, options: Options) -> tuple[Program, Any]:
+def prepare(model: object, source: Any, options: Options, device: str | None = None) -> tuple[Program, Any]:
     """The program, compiled if need be, and its input: `source`, or else a built-in model's sample."""
+    if device is not None and not options.config:
+        options = replace(options, config=device_config(device))
     if isinstance(model, Program):
         return _adjust(model, model.name, options), described(source, options)
     if is_compiled(model):
@@ -131,7 +132,7 @@ def is_compiled(model: object) -> bool:
 def _adjust(program: Program, name: str, options: Options) -> Program:
     if late := [option for option in options.given() if option not in _AFTER_COMPILING]:
         raise InputError(f"{name}: is compiled already, so {spelling(late[0])} cannot apply")
-    config = load_config(options.config or program.config)
+    config = load_config(options.config or program.config, options.cores)
     if differences := config.differences(program.config):
         raise InputError(f"{name}: was compiled for other hardware: in {config.name}, {'; '.join(differences)}")
     # The task's defaults have been applied already, and perhaps overridden.

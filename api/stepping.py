@@ -3,18 +3,16 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from amaranet.errors import InputError
-from amaranet.firmware.devices import device_config
 from amaranet.firmware.runtime import run_step, step_inputs
 from amaranet.inputs import described, program_frames
 from amaranet.options import Options
 from amaranet.reporting import Report, make_report
-from amaranet.running import is_compiled, prepare
+from amaranet.running import prepare
 from amaranet.sim.executor import check_backend, open_executor
 
 
@@ -24,9 +22,7 @@ class Runner:
     def __init__(self, model: object, *, backend: str = "cocotb", device: str | None = None, **options: Any) -> None:
         check_backend(backend)
         self._options, self._backend = Options(**options), backend if device is None else "device"
-        if device is not None and not self._options.config and not is_compiled(model):
-            self._options = replace(self._options, config=device_config(device))
-        self.program, _ = prepare(model, None, self._options)
+        self.program, _ = prepare(model, None, self._options, device)
         self._steps: Counter[int] = Counter()
         self._exits: ExitStack | None = ExitStack()
         self._executor = self._exits.enter_context(open_executor(self.program, backend, self._options.memory(), device))

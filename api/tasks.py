@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from amaranet.errors import InputError
+from amaranet.errors import InputError, spelling
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.program import Program
 from amaranet.inputs import adjust_preprocessing
-from amaranet.options import DETECTORS, Options, spelling
+from amaranet.options import DETECTORS, Options
 from amaranet.vision.coco_names import COCO_NAMES
 from amaranet.vision.detection import Decoder
 

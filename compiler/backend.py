@@ -60,9 +60,9 @@ def build_program(graph: Graph, name: str, goal: Goal, scheduler: Scheduler = ch
     for segment in graph.segments:
         if isinstance(segment, Subgraph):
             described = _describe(plans[segment])
-            for items, stream in streams[segment].items():
-                queues = _append_commands(segment, stream, image, image_offset)
-                described = _with_task(described, plans[segment], items, stream, queues)
+            for items, by_core in streams[segment].items():
+                cores = tuple(_append_commands(segment, stream, image, image_offset) for stream in by_core)
+                described = _with_task(described, plans[segment], items, by_core, cores)
             segments.append(described)
         else:
             segments.append(segment)
@@ -101,7 +101,7 @@ def _plan(subgraph: Subgraph, goal: Goal, scheduler: Scheduler) -> _Planned:
     return _Planned(subgraph, goal, lowered, groups, *plan_memory(lowered, groups, goal))
 
 
-def _emit(plan: _Planned, pool: Pool) -> dict[int, CommandStream]:
+def _emit(plan: _Planned, pool: Pool) -> dict[int, list[CommandStream]]:
     """By the items of each task. Regions and sequences come in any number, so they get each power of two as well."""
     goal = plan.goal
     sizes = [1 << power for power in range((goal.batch - 1).bit_length()) if goal.stack] + [goal.batch]
@@ -127,18 +127,27 @@ def _append_commands(
 
 
 def _with_task(
-    segment: AcceleratorSegment, plan: _Planned, items: int, stream: CommandStream, queues: tuple[CommandList, ...]
+    segment: AcceleratorSegment,
+    plan: _Planned,
+    items: int,
+    streams: list[CommandStream],
+    cores: tuple[tuple[CommandList, ...], ...],
 ) -> AcceleratorSegment:
     """A task may start with some of its places empty, where the smaller ones would be more work."""
-    steps, fewest = sum(effort(command) for commands in stream.commands for command in commands), 1
+    steps, fewest = (
+        sum(effort(command) for stream in streams for commands in stream.commands for command in commands),
+        1,
+    )
     if segment.tasks:
         counts = range(segment.tasks[-1].items + 1, items)
         fewest = next(
             (n for n in counts if sum(segment.task_for(len(part)).steps for part in segment.portions(n)) >= steps),
             items,
         )
-    tiles = dump_tile_map(plan.subgraph, plan.lowered, stream.places, plan.addresses, plan.goal.config.bus_bytes, items)
-    return replace(segment, tasks=(*segment.tasks, Task(items, fewest, steps, (queues,), tiles)))
+    tiles = dump_tile_map(
+        plan.subgraph, plan.lowered, streams[0].places, plan.addresses, plan.goal.config.bus_bytes, items
+    )
+    return replace(segment, tasks=(*segment.tasks, Task(items, fewest, steps, cores, tiles)))
 
 
 def _describe(plan: _Planned) -> AcceleratorSegment:

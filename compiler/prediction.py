@@ -59,11 +59,29 @@ def effort(command: Command) -> int:
 class Prediction:
     cycles: int
     activities: list[list[float]]
-    """Cycles by compute command and Activity."""
+    """Cycles by compute command, one core's after another's, and Activity."""
 
 
-def predict(queues: Sequence[Sequence[Command]], config: Config, memory: MemoryTiming) -> Prediction:
-    return _Machine(queues, config, memory).run()
+def predict(cores: Sequence[Sequence[Sequence[Command]]], config: Config, memory: MemoryTiming) -> Prediction:
+    """`cores` has each one's queues."""
+    machines: list[_Machine] = []
+    machines += (_Machine(queues, config, memory, machines) for queues in cores)
+    order = count()
+    ready = [(0.0, next(order), machine, process) for machine in machines for process in machine.processes()]
+    blocked: list[tuple[list, int, _Machine, _Process]] = []
+    while ready:
+        now, _, machine, process = heapq.heappop(ready)
+        machine.now = now
+        request = next(process, None)
+        if isinstance(request, tuple):
+            blocked.append((*request, machine, process))
+        elif request is not None:
+            heapq.heappush(ready, (max(request, now), next(order), machine, process))
+        for waiter in [waiter for waiter in blocked if len(waiter[0]) >= waiter[1]]:
+            blocked[:] = [other for other in blocked if other is not waiter]
+            heapq.heappush(ready, (now, next(order), waiter[2], waiter[3]))
+    cycles = max((times[-1] for machine in machines for times in machine.completed if times), default=0.0) + _FINISH
+    return Prediction(round(cycles), [row for machine in machines for row in machine.activities_until(cycles)])
 
 
 def _bursts(command: Transfer) -> list[int]:
@@ -95,36 +113,27 @@ class _Channel:
 
 
 class _Machine:
-    def __init__(self, queues: Sequence[Sequence[Command]], config: Config, memory: MemoryTiming) -> None:
-        self._queues, self._config = queues, config
-        self._now = 0.0
+    def __init__(
+        self, queues: Sequence[Sequence[Command]], config: Config, memory: MemoryTiming, peers: list["_Machine"]
+    ) -> None:
+        self._queues, self._config, self._peers = queues, config, peers
+        self.now = 0.0
         self._reads, self._writes = _Channel(memory, writes=False), _Channel(memory, writes=True)
         self._array_until = 0.0
         self._open: list[list[float]] = [[] if queue == Queue.COMPUTE else [0.0] for queue in Queue]
         """When each command's engine can accept it."""
         self._released: list[list[tuple[float, Activity]]] = [[] for _ in Queue]
-        self._completed: list[list[float]] = [[] for _ in Queue]
+        self.completed: list[list[float]] = [[] for _ in Queue]
         self._activities: list[list[float]] = []
 
-    def run(self) -> Prediction:
+    def processes(self) -> list[_Process]:
         engines = [self._compute() if queue == Queue.COMPUTE else self._transfer(queue) for queue in Queue]
-        order = count()
-        ready = [(0.0, next(order), process) for process in engines + [self._sequence(queue) for queue in Queue]]
-        blocked: list[tuple[list, int, _Process]] = []
-        while ready:
-            self._now, _, process = heapq.heappop(ready)
-            request = next(process, None)
-            if isinstance(request, tuple):
-                blocked.append((*request, process))
-            elif request is not None:
-                heapq.heappush(ready, (max(request, self._now), next(order), process))
-            for waiter in [waiter for waiter in blocked if len(waiter[0]) >= waiter[1]]:
-                blocked[:] = [other for other in blocked if other is not waiter]
-                heapq.heappush(ready, (self._now, next(order), waiter[2]))
-        cycles = max((times[-1] for times in self._completed if times), default=0.0) + _FINISH
+        return engines + [self._sequence(queue) for queue in Queue]
+
+    def activities_until(self, end: float) -> list[list[float]]:
         if self._activities:
-            self._activities[-1][Activity.FINISHING] += cycles - self._array_until
-        return Prediction(round(cycles), self._activities)
+            self._activities[-1][Activity.FINISHING] += end - self._array_until
+        return self._activities
 
     def _sequence(self, queue: Queue) -> _Process:
         """A command is fetched once the one before has been accepted."""
@@ -133,11 +142,17 @@ class _Machine:
             if index:
                 yield self._open[queue], index
                 yield max(self._open[queue][index - 1], self._released[queue][-1][0])
-            released = (self._reads.request(self._now, bursts, conflicts=False)[1] + _FETCH, Activity.WAIT_COMMAND)
+            released = (self._reads.request(self.now, bursts, conflicts=False)[1] + _FETCH, Activity.WAIT_COMMAND)
             for other, needed in enumerate(astuple(command.waits)):
                 if needed:
-                    yield self._completed[other], needed
-                    released = max(released, (self._completed[other][needed - 1] + _RELEASE, _WAITS[other]))
+                    yield self.completed[other], needed
+                    released = max(released, (self.completed[other][needed - 1] + _RELEASE, _WAITS[other]))
+            for peer, needed in zip(
+                self._peers, astuple(command.peers) if isinstance(command, Transfer) else (), strict=False
+            ):
+                if needed:
+                    yield (stores := peer.completed[Queue.STORE]), needed
+                    released = max(released, (stores[needed - 1] + _RELEASE + 1, Activity.WAIT_STORE))
             self._released[queue].append(released)
 
     def _transfer(self, queue: Queue) -> _Process:
@@ -152,11 +167,11 @@ class _Machine:
             for start in range(0, len(bursts), _TURN_BURSTS):
                 # The splitter takes the next command while it cuts this one's last run.
                 if start <= last_run < start + _TURN_BURSTS:
-                    self._open[queue].append(self._now)
-                conflicts = queue != Queue.PARAMETERS and self._now < self._array_until
-                issued, done = channel.request(self._now, bursts[start : start + _TURN_BURSTS], conflicts)
+                    self._open[queue].append(self.now)
+                conflicts = queue != Queue.PARAMETERS and self.now < self._array_until
+                issued, done = channel.request(self.now, bursts[start : start + _TURN_BURSTS], conflicts)
                 yield issued
-            self._completed[queue].append(done + 2)
+            self.completed[queue].append(done + 2)
 
     def _compute(self) -> _Process:
         post_start = post_end = 0.0
@@ -183,4 +198,4 @@ class _Machine:
             spent[Activity.WAIT_POST] = array_end - steps - max(released, self._array_until)
             self._activities.append(spent)
             self._array_until = array_end
-            self._completed[Queue.COMPUTE].append(post_end)
+            self.completed[Queue.COMPUTE].append(post_end)

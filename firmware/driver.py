@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +16,17 @@ from amaranet.firmware.tasks import AcceleratorSegment, Binding, Task
 from amaranet.hw.commands import Queue
 from amaranet.hw.config import IDENTITY, PRESETS, Config
 from amaranet.hw.fields import pack, unpack
-from amaranet.hw.registers import COMMAND_SET_VERSION, MAGIC, REGISTERS, Activity, Cause, Control, Fault, Status
+from amaranet.hw.registers import (
+    COMMAND_SET_VERSION,
+    MAGIC,
+    REGISTERS,
+    Activity,
+    Cause,
+    Control,
+    Fault,
+    Status,
+    core_register,
+)
 
 _CAUSES = {
     Cause.BUS_ERROR: "the memory answered with an error",
@@ -51,7 +62,7 @@ class Counters:
     read_bytes: int
     write_bytes: int
     activities: tuple[int, ...]
-    """Cycles by Activity."""
+    """Cycles by Activity. These and the bytes are sums over the cores."""
 
 
 def read_config(device: Device) -> Config:
@@ -81,6 +92,7 @@ class Driver:
 
     def __init__(self, device: Device, program: Program, patience: float = 64) -> None:
         self._device, self._program, self._patience = device, program, patience
+        self._cores = range(program.config.cores)
         if differences := read_config(device).differences(program.config):
             raise InputError(f"{program.name} was compiled for other hardware: here {'; '.join(differences)}")
         self._write("BASE", device.allocate(program.memory_bytes))
@@ -108,17 +120,18 @@ class Driver:
         for frame, tensors in enumerate(frames):
             for binding in segment.inputs:
                 self._write_tensor(binding, frame, tensors[binding.port.tensor.name])
-        for queue, commands in zip(Queue, task.queues, strict=True):
-            self._write(f"{queue.name}_ADDRESS", commands.offset)
-            self._write(f"{queue.name}_LENGTH", len(commands.layers))
+        for core, queue in product(self._cores, Queue):
+            self._write(f"{queue.name}_ADDRESS", task.cores[core][queue].offset, core)
+            self._write(f"{queue.name}_LENGTH", len(task.cores[core][queue].layers), core)
         self._write("CONTROL", pack(Control(start=True)))
         self._await_end(segment, task)
         outputs: list[Tensors] = [
             {binding.port.tensor.name: self._read_tensor(binding, frame) for binding in segment.outputs}
             for frame in range(len(frames))
         ]
-        activities = tuple(self._read(f"{activity.name}_CYCLES") for activity in Activity)
-        return outputs, Counters(self._read("CYCLES"), self._read("READ_BYTES"), self._read("WRITE_BYTES"), activities)
+        names = ("READ_BYTES", "WRITE_BYTES", *(f"{activity.name}_CYCLES" for activity in Activity))
+        read, written, *activities = (sum(self._read(name, core) for core in self._cores) for name in names)
+        return outputs, Counters(self._read("CYCLES"), read, written, tuple(activities))
 
     def _await_end(self, segment: AcceleratorSegment, task: Task) -> None:
         limit = int(self._patience * (task.steps + 1000))
@@ -131,22 +144,23 @@ class Driver:
         self._write("CONTROL", pack(Control(acknowledge=True)))
         if not unpack(Status, self._read("STATUS")).done:
             fault = unpack(Fault, self._read("FAULT"))
-            command = self._describe(segment, task, fault.queue, self._read("FAULT_COMMAND"))
+            command = self._describe(segment, task, fault.core, fault.queue, self._read("FAULT_COMMAND"))
             raise HardwareError(f"{_CAUSES.get(fault.cause, 'the run was stopped')}, at {command}")
 
     def _describe_progress(self, segment: AcceleratorSegment, task: Task) -> str:
-        completed = {queue: self._read(f"{queue.name}_COMPLETED") for queue in Queue}
-        unfinished = [queue for queue in Queue if completed[queue] < len(task.queues[queue].layers)]
-        return "; ".join(self._describe(segment, task, queue, completed[queue]) for queue in unfinished) or "its end"
+        places = ((c, q, self._read(f"{q.name}_COMPLETED", c)) for c, q in product(self._cores, Queue))
+        unfinished = [(core, queue, done) for core, queue, done in places if done < len(task.cores[core][queue].layers)]
+        return "; ".join(self._describe(segment, task, *place) for place in unfinished) or "its end"
 
-    def _describe(self, segment: AcceleratorSegment, task: Task, queue: Queue, index: int) -> str:
-        place, layers = f"command {index} of the {queue.name.lower()} queue", task.queues[queue].layers
-        if index >= len(layers):
+    def _describe(self, segment: AcceleratorSegment, task: Task, core: int, queue: Queue, index: int) -> str:
+        commands, whose = task.cores[core][queue], f"core {core}'s" if len(self._cores) > 1 else "the"
+        place = f"command {index} of {whose} {queue.name.lower()} queue"
+        if index >= len(commands.layers):
             return place
         opcode = "a command"
         with suppress(ValueError):
-            opcode = self._program.command(task, queue, index).opcode.name
-        return f"{place} ({opcode} for layer {segment.layers[layers[index]].name!r})"
+            opcode = self._program.listed_command(commands, queue, index).opcode.name
+        return f"{place} ({opcode} for layer {segment.layers[commands.layers[index]].name!r})"
 
     def _write_tensor(self, binding: Binding, frame: int, values: NDArray[np.int8]) -> None:
         rows = np.zeros(binding.frame_bytes, np.int8)
@@ -157,11 +171,11 @@ class Driver:
         content = self._device.read_memory(binding.offset + frame * binding.frame_bytes, binding.frame_bytes)
         return _pixels(binding, np.frombuffer(content, np.int8)).copy()
 
-    def _read(self, name: str) -> int:
-        return self._device.read_register(REGISTERS[name].offset)
+    def _read(self, name: str, core: int = 0) -> int:
+        return self._device.read_register(core_register(name, core).offset)
 
-    def _write(self, name: str, value: int) -> None:
-        self._device.write_register(REGISTERS[name].offset, value)
+    def _write(self, name: str, value: int, core: int = 0) -> None:
+        self._device.write_register(core_register(name, core).offset, value)
 
 
 def _pixels(binding: Binding, rows: NDArray[np.int8]) -> NDArray[np.int8]:

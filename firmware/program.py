@@ -63,8 +63,10 @@ class Program:
     def command(self, task: Task | AcceleratorSegment, queue: Queue, index: int) -> Command:
         return self.listed_command(task.queues[queue], queue, index)
 
-    def commands(self, task: Task | AcceleratorSegment) -> list[list[Command]]:
-        return [[self.command(task, q, index) for index in range(len(task.queues[q].layers))] for q in Queue]
+    def commands(self, task: Task | AcceleratorSegment, core: int = 0) -> list[list[Command]]:
+        """By queue. A segment stands for its largest task."""
+        queues = (task if isinstance(task, Task) else task.tasks[-1]).cores[core]
+        return [[self.listed_command(queues[q], q, index) for index in range(len(queues[q].layers))] for q in Queue]
 
     def listed_command(self, commands: CommandList, queue: Queue, index: int) -> Command:
         start = commands.offset - self.image_offset + index * command_bytes(queue)

@@ -14,8 +14,13 @@ _MAX_BYTES = 1 << 20
 _SETTINGS = ("preset", *(each.name for each in fields(Config)))
 
 
-def load_config(source: ConfigSource) -> Config:
+def load_config(source: ConfigSource, cores: int | None = None) -> Config:
     """A file sets any of Config's fields; the rest come from its `preset`, or else from `default`."""
+    config = _load(source)
+    return config if cores is None else replace(config, cores=cores)
+
+
+def _load(source: ConfigSource) -> Config:
     if isinstance(source, Config):
         return source
     if isinstance(source, str) and source in PRESETS:

@@ -69,7 +69,7 @@ def cocotb_backend(program: Program, timing: MemoryTiming) -> Iterator[RunSegmen
 def board_backend(program: Program, description: str) -> Iterator[RunSegment]:
     with open_device(description) as device:
         driver = Driver(device, program)
-        yield lambda index, frames, _: SegmentRun(*driver.run_segment(index, frames), recording=None, seconds=0.0)
+        yield lambda index, frames, _: SegmentRun(*driver.run_segment(index, frames), recordings=(), seconds=0.0)
 
 
 RTL_BACKENDS = {"cocotb": cocotb_backend, "verilator": verilator_backend}

@@ -56,7 +56,7 @@ def build_watched_library(config: Config, verilog: str, taps: str, vcd: bool) ->
 
 def build_cocotb_bench(config: Config, wave: bool = False) -> Path:
     """The accelerator, its memory and its clock as an executable that runs cocotb tests."""
-    flags = [*FAST_FLAGS, f"-GBUS_BYTES={config.bus_bytes}", "--timing", "-DOWN_CLOCK", "-LDFLAGS", "-rdynamic"]
+    flags = [*FAST_FLAGS, *_bench_flags(config), "--timing", "-DOWN_CLOCK", "-LDFLAGS", "-rdynamic"]
     return _verilate_for_cocotb(
         f"the {config.name} accelerator", "bench", _bench_sources(config, ["ports.vlt"]), flags, wave
     )
@@ -68,8 +68,13 @@ def build_cocotb_design(top: str, verilog: str, wave: bool = False) -> Path:
     return _verilate_for_cocotb(top, top, {"ports.vlt": public, f"{top}.v": verilog}, _QUICK_TO_BUILD, wave)
 
 
+def _bench_flags(config: Config) -> list[str]:
+    further_cores = (f"-DCORE_{core}" for core in range(1, config.cores))
+    return [f"-GBUS_BYTES={config.bus_bytes}", f"-GCORES={config.cores}", *further_cores]
+
+
 def _library_flags(config: Config) -> list[str]:
-    return [*FAST_FLAGS, f"-GBUS_BYTES={config.bus_bytes}", "-CFLAGS", "-fPIC", "-LDFLAGS", "-shared -Wl,-Bsymbolic"]
+    return [*FAST_FLAGS, *_bench_flags(config), "-CFLAGS", "-fPIC", "-LDFLAGS", "-shared -Wl,-Bsymbolic"]
 
 
 def _bench_sources(config: Config, extras: Sequence[str], verilog: str | None = None) -> dict[str, str]:

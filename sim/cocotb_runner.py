@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from amaranet.errors import HardwareError, ToolError
+from amaranet.files import PathLike
 from amaranet.hw.config_file import ConfigSource, load_config
 from amaranet.sim.build import build_cocotb_bench, build_cocotb_design
 
 if TYPE_CHECKING:
     from amaranth.lib import wiring
-
-PathLike = str | os.PathLike[str]
 
 
 def run_bench(tests: PathLike, config: ConfigSource = "default", *, wave: PathLike | None = None) -> None:

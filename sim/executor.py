@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from amaranet.compiler.graph_file import load_subgraphs
 from amaranet.errors import InputError
 from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.runtime import Tensors
+from amaranet.firmware.tasks import Task
 from amaranet.hw.commands import Queue
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.registers import Activity
@@ -42,6 +43,14 @@ class Mismatch:
         )
 
 
+def cycles_by_layer(segment: AcceleratorSegment, task: Task, by_command: ArrayLike) -> NDArray[np.float64]:
+    """From cycles by compute command and Activity. It is the mean over the cores that compute."""
+    owners = [queues[Queue.COMPUTE].layers for queues in task.cores]
+    by_layer = np.zeros((len(segment.layers), len(Activity)))
+    np.add.at(by_layer, np.concatenate(owners), np.reshape(by_command, (-1, len(Activity))))
+    return by_layer / max(1, sum(len(each) > 0 for each in owners))
+
+
 class Executor:
     """`accelerate` suits `firmware.runtime.run_frames`. The figures are the RTL's, summed over all its runs."""
 
@@ -54,8 +63,8 @@ class Executor:
         self.mismatch: Mismatch | None = None
         self.cycles = self.read_bytes = self.write_bytes = 0
         self.seconds = 0.0
-        self.total_activities = np.zeros(len(Activity), np.int64)
-        self.activities: dict[int, NDArray[np.int64]] = {}
+        self.total_activities = np.zeros(len(Activity))
+        self.activities: dict[int, NDArray[np.float64]] = {}
         """For each segment that a bench has recorded, cycles by layer and Activity."""
         self.starts: Counter[tuple[int, int]] = Counter()
         """By a segment's index, and the number of items that it was started on."""
@@ -74,7 +83,8 @@ class Executor:
         self.starts[index, len(frames)] += 1
         if self._run_segment is None:
             return expected
-        owners = self._segments[index].task_for(len(frames)).queues[Queue.COMPUTE].layers
+        task = self._segments[index].task_for(len(frames))
+        owners = task.queues[Queue.COMPUTE].layers
         run = self._run_segment(index, frames, lambda completed: self._report_progress(index, owners, completed))
         self.last_run = run
         self.cycles += run.counters.cycles
@@ -82,11 +92,11 @@ class Executor:
         self.read_bytes += run.counters.read_bytes
         self.write_bytes += run.counters.write_bytes
         self.seconds += run.seconds
-        self.total_activities += run.counters.activities
-        if run.recording:
-            segment = self._segments[index]
-            by_layer = self.activities.setdefault(index, np.zeros((len(segment.layers), len(Activity)), np.int64))
-            np.add.at(by_layer, owners, run.recording.activities)
+        self.total_activities += np.divide(run.counters.activities, len(task.cores))
+        if run.recordings:
+            by_command = np.concatenate([each.activities for each in run.recordings])
+            by_layer = cycles_by_layer(self._segments[index], task, by_command)
+            self.activities[index] = self.activities.get(index, 0) + by_layer
         for ours, theirs in zip(run.outputs, expected, strict=True):
             for name, values in ours.items():
                 if not self.mismatch and len(wrong := np.argwhere(values != theirs[name])):

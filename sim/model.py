@@ -18,7 +18,7 @@ _START_LAG, _COMPLETION_LAG = 4, 3
 
 @dataclass(frozen=True)
 class Recording:
-    """The bench's own account of a run. `starts` and `completions` have each queue's commands' cycles."""
+    """The bench's own account of a core's run. `starts` and `completions` have each queue's commands' cycles."""
 
     cycles: int
     starts: tuple[NDArray[np.int64], ...]
@@ -63,10 +63,10 @@ class Model:
     BASE = 0x1000_0F00
     """Neither zero nor a multiple of 4 KiB, so that every run tests relocation."""
 
-    def __init__(self, library: ctypes.CDLL, bus_bytes: int, timing: MemoryTiming) -> None:
-        self._library = library
+    def __init__(self, library: ctypes.CDLL, bus_bytes: int, timing: MemoryTiming, cores: int = 1) -> None:
+        self._library, self._cores = library, range(cores)
         arguments = ctypes.byref(_Timing(*astuple(timing)))
-        self.handle: int = call(library, "model_new", ctypes.c_void_p, bus_bytes, arguments)
+        self.handle: int = call(library, "model_new", ctypes.c_void_p, bus_bytes, cores, arguments)
         self.memory = np.zeros(0, np.uint8)
 
     def close(self) -> None:
@@ -106,19 +106,24 @@ class Model:
 
     @property
     def idle(self) -> bool:
-        return bool(self._call("idle", ctypes.c_int))
+        return all(self._call("idle", ctypes.c_int, core) for core in self._cores)
 
     @property
     def traffic(self) -> tuple[int, int]:
         """All the bytes ever read, and written."""
-        return self._call("read_bytes", ctypes.c_uint64), self._call("write_bytes", ctypes.c_uint64)
+        read, written = (
+            sum(self._call(name, ctypes.c_uint64, core) for core in self._cores)
+            for name in ("read_bytes", "write_bytes")
+        )
+        return read, written
 
     @property
     def completed_computes(self) -> int:
-        return len(self._series(len(Queue) + Queue.COMPUTE))
+        """By the first core."""
+        return len(self._series(0, len(Queue) + Queue.COMPUTE))
 
-    def recording(self) -> Recording:
-        series = [self._series(index) for index in range(2 * len(Queue) + 1)]
+    def recording(self, core: int = 0) -> Recording:
+        series = [self._series(core, index) for index in range(2 * len(Queue) + 1)]
         return Recording(
             cycles=self._call("cycles", ctypes.c_uint64),
             starts=tuple(series[: len(Queue)]),
@@ -126,9 +131,9 @@ class Model:
             activities=series[-1].reshape(-1, len(Activity)),
         )
 
-    def _series(self, index: int) -> NDArray[np.int64]:
+    def _series(self, core: int, index: int) -> NDArray[np.int64]:
         values = ctypes.POINTER(ctypes.c_int64)()
-        count = self._call("series", ctypes.c_uint64, index, ctypes.byref(values))
+        count = self._call("series", ctypes.c_uint64, core, index, ctypes.byref(values))
         return np.ctypeslib.as_array(values, (count,)).copy() if count else np.zeros(0, np.int64)
 
     def _call(self, name: str, result: Any, *arguments: Any) -> Any:

@@ -21,9 +21,14 @@ OnProgress = Callable[[int], None]
 class SegmentRun:
     outputs: list[Tensors]
     counters: Counters
-    recording: Recording | None
-    """A board has no bench to record it."""
+    recordings: tuple[Recording, ...]
+    """Each core's. A board has no bench to make them."""
     seconds: float
+
+    @property
+    def recording(self) -> Recording | None:
+        """The first core's."""
+        return self.recordings[0] if self.recordings else None
 
 
 def patience(timing: MemoryTiming) -> float:
@@ -63,14 +68,14 @@ class Session:
         finally:
             if model.violation:
                 raise HardwareError(f"the accelerator broke a rule of the bus: {model.violation}")
-        recording = model.recording()
+        recordings = tuple(map(model.recording, range(len(task.cores))))
         accounts = {
-            "cycles": (counters.cycles, recording.cycles),
-            "cycles by activity": (sum(counters.activities), recording.cycles),
+            "cycles": (counters.cycles, recordings[0].cycles),
+            "cycles by activity": (sum(counters.activities), sum(each.cycles for each in recordings)),
             "bytes read": (counters.read_bytes, model.traffic[0] - read),
             "bytes written": (counters.write_bytes, model.traffic[1] - written),
         }
         for what, (counted, observed) in accounts.items():
             if (counted - observed) % (1 << 32):
                 raise HardwareError(f"the hardware counted {counted:,} {what}, but the bench {observed:,}")
-        return SegmentRun(outputs, counters, recording, device.seconds - seconds)
+        return SegmentRun(outputs, counters, recordings, device.seconds - seconds)

@@ -4,7 +4,6 @@ import logging
 import sys
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -17,9 +16,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name in "run compile check eval report debug inspect pack sweep verilog synth build doctor".split():
-    if find_spec(f"amaranet.cli.{_name}"):
-        app.command(_name)(import_module(f"amaranet.cli.{_name}").command)
+_COMMANDS = (
+    *("run", "compile", "check", "eval", "report", "debug", "inspect", "pack"),
+    *("sweep", "verilog", "synth", "build", "doctor"),
+)
+for _name in _COMMANDS:
+    app.command(_name)(import_module(f"amaranet.cli.{_name}").command)
 
 
 class _Notices(logging.Handler):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from amaranet.cli.flags import CoresFlag
 from amaranet.files import check_folder
 
 
@@ -16,6 +17,7 @@ def command(
     config: Annotated[
         str | None, typer.Option(metavar="PRESET|FILE", help="By default, the largest preset that fits.")
     ] = None,
+    cores: CoresFlag = None,
 ) -> None:
     """Build a bitstream for a board, or the Vivado script that does."""
     from amaranet.cli.resources import show_resources
@@ -24,7 +26,7 @@ def command(
     from amaranet.hw.synthesis import write_report
 
     target, folder = find_board(board), folder or Path("build", board.lower())
-    hardware = load_config(config or target.preset)
+    hardware = load_config(config or target.preset, cores)
     check_folder(folder)
     report = {"board": board.lower(), "config": hardware.name} | target.build(hardware, folder)
     write_report(folder, report)

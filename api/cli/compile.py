@@ -7,7 +7,6 @@ import typer
 
 from amaranet.cli.flags import CAMERA_FLAGS, HARDWARE_FLAGS, MODEL_FLAGS, AdviceFlag, ModelArgument, with_flags
 from amaranet.errors import InputError
-from amaranet.options import Options
 
 
 @with_flags(MODEL_FLAGS, CAMERA_FLAGS, HARDWARE_FLAGS)
@@ -23,6 +22,7 @@ def command(
     from amaranet.cli import display
     from amaranet.compiling import compile_model
     from amaranet.firmware.program import SUFFIX
+    from amaranet.options import Options
     from amaranet.reporting import make_report
 
     path = path or Path(Path(model).stem + SUFFIX)

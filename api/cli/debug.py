@@ -7,8 +7,7 @@ import typer
 
 from amaranet.cli.flags import CAMERA_FLAGS, HARDWARE_FLAGS, MODEL_FLAGS, SIMULATION_FLAGS, with_flags
 from amaranet.cli.watch_flags import InputFlag
-from amaranet.errors import InputError
-from amaranet.options import Options, spelling
+from amaranet.errors import InputError, spelling
 
 
 @with_flags(MODEL_FLAGS, CAMERA_FLAGS, HARDWARE_FLAGS, SIMULATION_FLAGS)
@@ -29,6 +28,7 @@ def command(
     from amaranet.cli.display import progress_bar, say
     from amaranet.debugging import debug, reproduce
     from amaranet.debugging.reproducer import SUFFIX
+    from amaranet.options import Options
 
     if Path(model).suffix.lower() == SUFFIX:
         if given := ["input"] * bool(source) + Options(**options).given():

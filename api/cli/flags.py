@@ -4,19 +4,20 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from amaranet.errors import InputError
-from amaranet.options import Options, spelling
+from amaranet.errors import InputError, spelling
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, or a built-in: digits, zynqnet, resnet18, resnet50.")
 ]
 ConfigFlag = Annotated[str, typer.Option(metavar="PRESET|FILE", help="small, default, large, or a TOML file.")]
+_CORES_HELP = "Engines, each with a memory port of its own, in place of the configuration's number."
+CoresFlag = Annotated[int | None, typer.Option(metavar="N", help=_CORES_HELP)]
 BackendFlag = Annotated[str, typer.Option(metavar="NAME", help="cocotb, verilator or numpy.")]
 DeviceFlag = Annotated[str | None, typer.Option(metavar="KIND:PLACE", help="A board: serial:PORT or pynq:FILE.bit.")]
 AdviceFlag = Annotated[float | None, typer.Option(metavar="MS", min=0, help="Explain each layer slower than this.")]
@@ -95,7 +96,8 @@ FRAME_FLAGS = {
 }
 HARDWARE_FLAGS = {
     "config": _Flag(str, "PRESET|FILE", "small, default, large, or a TOML file."),
-    "optimise": _Flag(str, "AIM", "Schedule for latency or for bandwidth."),
+    "cores": _Flag(int, "N", _CORES_HELP),
+    "optimise": _Flag(str, "AIM", "Schedule for latency (the default) or for bandwidth."),
     "batch": _Flag(int, "N", "Frames to run for each load of the weights."),
     "schedule": _Flag(Path, "FILE", "Follow this schedule."),
     "auto_spill": _Flag(bool, None, "Mend the groups of a schedule that do not fit."),
@@ -111,17 +113,17 @@ SIMULATION_FLAGS = {
 
 
 def with_flags(*groups: dict[str, _Flag]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command these flags. Their values reach its `**options` as Options takes them."""
+    """Gives a command these flags. Those that are given reach its `**options` as Options takes them."""
     flags = {name: flag for group in groups for name, flag in group.items()}
-    defaults = {each.name: each.default for each in fields(Options)}
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def parsed(**values: Any) -> None:
-            command(**{name: _parse(name, flags.get(name), value) for name, value in values.items()})
+            given = {name: value for name, value in values.items() if name not in flags or value is not None}
+            command(**{name: _parse(name, flags.get(name), value) for name, value in given.items()})
 
         own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        parameters: Sequence[inspect.Parameter] = own + [_parameter(n, flag, defaults[n]) for n, flag in flags.items()]
+        parameters: Sequence[inspect.Parameter] = own + [_parameter(name, flag) for name, flag in flags.items()]
         parsed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return parsed
@@ -129,14 +131,14 @@ def with_flags(*groups: dict[str, _Flag]) -> Callable[[Callable[..., None]], Cal
     return decorate
 
 
-def _parameter(name: str, flag: _Flag, default: Any) -> inspect.Parameter:
+def _parameter(name: str, flag: _Flag) -> inspect.Parameter:
     option = typer.Option(spelling(name), metavar=flag.metavar, help=flag.help)
     annotation = Annotated[flag.kind | None, option]  # type: ignore[name-defined]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _parse(name: str, flag: _Flag | None, value: Any) -> Any:
-    if not (flag and flag.parse) or value is None:
+    if not (flag and flag.parse):
         return value
     try:
         return flag.parse(value)

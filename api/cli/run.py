@@ -45,7 +45,7 @@ def command(
 
     if folder:
         check_folder(folder)
-    elif options["output_layout"]:
+    elif "output_layout" in options:
         raise InputError("--output-layout needs -o DIR, where it writes the files")
     elif dump_layer:
         raise InputError("--dump-layer needs -o DIR, where it writes layers.npz")

@@ -10,11 +10,11 @@ from amaranet.debugging.finding import Finding
 from amaranet.debugging.hunt import Bench, Hunt
 from amaranet.debugging.reproducer import Failure, load_reproducer
 from amaranet.errors import InputError
-from amaranet.files import check_folder, read_text, write_bytes
+from amaranet.files import PathLike, check_folder, read_text, write_bytes
 from amaranet.hw.config import Config
 from amaranet.hw.memory_timing import STANDARD_MEMORY
 from amaranet.inputs import noise_frames, program_frames
-from amaranet.options import Options, PathLike
+from amaranet.options import Options
 from amaranet.running import OnProgress, batches, prepare
 from amaranet.sim.build import BuildError
 from amaranet.sim.watched_device import tapped_signals

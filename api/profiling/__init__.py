@@ -9,12 +9,12 @@ from string import Template
 from typing import Any
 
 from amaranet.errors import InputError
-from amaranet.files import check_folder, write_bytes
+from amaranet.files import PathLike, check_folder, write_bytes
 from amaranet.firmware.runtime import Tensors, run_frames
 from amaranet.hw.commands import Queue
 from amaranet.hw.registers import ACTIVITY_MEANINGS
 from amaranet.inputs import noise_frames, program_frames
-from amaranet.options import Options, PathLike
+from amaranet.options import Options
 from amaranet.profiling import timeline
 from amaranet.profiling.perfetto import trace_text
 from amaranet.reporting import Report, make_report

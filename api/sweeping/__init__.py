@@ -8,14 +8,14 @@ from typing import Any
 
 from amaranet.compiler.graph import Subgraph
 from amaranet.compiling import with_task_defaults
-from amaranet.errors import AmaranetWarning, HardwareError, InputError
+from amaranet.errors import AmaranetWarning, HardwareError, InputError, spelling
 from amaranet.hw.boards.catalogue import ROOMS, find_board
 from amaranet.hw.config import KIB, Config
 from amaranet.hw.config_file import load_config
 from amaranet.inputs import noise_frames
 from amaranet.jobs import Job, open_job, open_workers
 from amaranet.models import NOISE, build_graph, open_model
-from amaranet.options import RUNNING, Options, spelling
+from amaranet.options import RUNNING, Options
 from amaranet.running import OnProgress, is_compiled
 from amaranet.sweeping.candidates import Candidate, describe, ranked
 from amaranet.sweeping.outcome import Sweep

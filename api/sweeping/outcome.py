@@ -9,9 +9,8 @@ from typing import Any
 
 import tomli_w
 
-from amaranet.files import write_bytes
+from amaranet.files import PathLike, write_bytes
 from amaranet.hw.config import Config
-from amaranet.options import PathLike
 from amaranet.sweeping.candidates import Candidate, pareto_front
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from amaranet.errors import HardwareError, InputError
-from amaranet.files import check_folder
+from amaranet.files import PathLike, check_folder
 from amaranet.firmware.program import Program
 from amaranet.firmware.runtime import Accelerate
 from amaranet.hw.memory_timing import MemoryTiming
-from amaranet.options import PathLike
 from amaranet.sim.executor import Executor
 from amaranet.watching import waves
 from amaranet.watching.dumps import LayerDump, save_layers

@@ -12,6 +12,7 @@ from amaranet.compiler.lower.passes import Buffer, Pass, Stage
 from amaranet.compiler.schedule.choices import Tiled, Tiling
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.geometry import Reduction, blocking_of, split
+from amaranet.compiler.schedule.sharing import for_frames, frames_by_core, shares
 from amaranet.compiler.schedule.stacking import stacked
 from amaranet.compiler.schedule.strips import Residence, StripPlan
 from amaranet.compiler.schedule.tiles import tile_rings
@@ -27,26 +28,38 @@ def emit_groups(
     owners: Mapping[Stage, int],
     goal: Goal,
     frames: int | None = None,
-) -> CommandStream:
-    """For the first `frames` of the batch. However many, the blocks of parameters are the same."""
-    frames = frames or goal.batch
-    emitter = _GroupEmitter(addresses, memory_words, pool, owners, goal)
+) -> list[CommandStream]:
+    """Each core's, for the first `frames` of the batch. However many, the blocks of parameters are the same."""
+    streams: list[CommandStream] = []
+    emitters = [_GroupEmitter(addresses, memory_words, pool, owners, goal, streams) for _ in range(goal.config.cores)]
+    streams += (emitter.stream for emitter in emitters)
+
+    def taken(some: range) -> range:
+        return some[: max(0, (frames or goal.batch) - some.start)]
+
     for group in groups:
         if isinstance(group, Tiled):
-            emitter.stream.owner = owners[group.stage]
-            for each, tiling in zip(group.stage.passes, group.tilings, strict=True):
-                emitter.tiled(each, tiling, frames)
+            for share, tiling in zip(shares(group.stage, group.sharing, goal), group.tilings, strict=True):
+                streams[share.core].owner = owners[group.stage]
+                emitters[share.core].tiled(share.each, tiling, for_frames(goal, share.frames), taken(share.frames))
         else:
-            emitter.fused(group, frames)
-    return emitter.stream
+            for core, some in frames_by_core(group.group.sharing, goal).items():
+                emitters[core].fused(group, taken(some))
+    return streams
 
 
 class _GroupEmitter:
     def __init__(
-        self, addresses: Mapping[Buffer, int], memory_words: int, pool: Pool, owners: Mapping[Stage, int], goal: Goal
+        self,
+        addresses: Mapping[Buffer, int],
+        memory_words: int,
+        pool: Pool,
+        owners: Mapping[Stage, int],
+        goal: Goal,
+        peers: Sequence[CommandStream],
     ) -> None:
         config = goal.config
-        self._goal, self._config, self._owners = goal, config, owners
+        self._config, self._owners = config, owners
         self.stream = CommandStream(
             {
                 Space.MEMORY: memory_words,
@@ -54,7 +67,8 @@ class _GroupEmitter:
                 Space.WEIGHTS: config.weight_rows,
                 Space.CONSTANTS: config.constant_rows,
                 Space.TABLES: TABLE_SLOTS,
-            }
+            },
+            peers,
         )
         self._mover = Mover(self.stream, addresses, config)
         self._tiles = TileEmitter(self.stream, Parameters(self.stream, pool, config), self._mover, config)
@@ -64,11 +78,11 @@ class _GroupEmitter:
         """Groups fill ImageCache from opposite ends in turn, so that one can load while the last still computes."""
         return self._config.image_words - address - words if self._from_top else address
 
-    def tiled(self, each: Pass, tiling: Tiling, frames: int) -> None:
-        rows = len(each.rows)
-        each, goal = stacked(each, self._goal)
-        if goal.batch < self._goal.batch:
-            rows, frames = rows * frames, 1
+    def tiled(self, each: Pass, tiling: Tiling, goal: Goal, frames: range) -> None:
+        rows, batch = len(each.rows), goal.batch
+        each, goal = stacked(each, goal)
+        if goal.batch < batch:
+            rows, frames = rows * len(frames), range(1)
         self._from_top = not self._from_top
         shapes, rings, address = tile_rings(each, tiling, goal), {}, 0
         for role in ("source", "residual", "output"):
@@ -93,7 +107,7 @@ class _GroupEmitter:
             if ends_map or not each.pool:
                 self._mover.move(Opcode.STORE, output, tile.output_box, frame)
 
-    def fused(self, plan: StripPlan, frames: int) -> None:
+    def fused(self, plan: StripPlan, frames: range) -> None:
         self._from_top = not self._from_top
         word, stages = self._config.bus_bytes, plan.group.stages
         rings = {}
@@ -102,7 +116,7 @@ class _GroupEmitter:
             rings[home] = Ring(home.buffer, box, shape, self._base(plan.addresses[home], shape.words), self._config)
         blockings = {each: plan.blocking(stage, each) for stage in stages for each in stage.passes}
 
-        for frame in range(frames):
+        for frame in frames:
             for strip, (index, stage) in product(range(plan.group.strips), enumerate(stages)):
                 self.stream.owner = self._owners[stage]
                 for home, ring in rings.items():
@@ -128,11 +142,9 @@ def _box(home: Residence, rows: range, words: range, word: int) -> Box:
     return Box(rows, range(home.buffer.width), range(words.start * word, words.stop * word))
 
 
-def _tiles(each: Pass, tiling: Tiling, frames: int, height: int) -> Iterator[tuple[Piece, int]]:
+def _tiles(each: Pass, tiling: Tiling, frames: range, height: int) -> Iterator[tuple[Piece, int]]:
     """Rows are the innermost of the pixels' loops, so that neighbouring tiles share the rows that they both read."""
     channels = split(range(each.channels), tiling.output_channels)
-    pixels = list(
-        product(range(frames), split(range(len(each.columns)), tiling.columns), split(range(height), tiling.rows))
-    )
+    pixels = list(product(frames, split(range(len(each.columns)), tiling.columns), split(range(height), tiling.rows)))
     pairs = product(channels, pixels) if tiling.order == "channels" else ((c, p) for p in pixels for c in channels)
     return ((Piece(each, rows, columns, some), frame) for some, (frame, columns, rows) in pairs)

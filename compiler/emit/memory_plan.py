@@ -29,6 +29,9 @@ def plan_memory(lowered: Lowered, groups: Sequence[Tiled | StripPlan], goal: Goa
     for time, buffers in enumerate(uses):
         for buffer in buffers:
             lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
+    if goal.config.cores > 1:
+        # A core does not wait for another's reads.
+        lives = dict.fromkeys(lives, range(1))
 
     def words(buffer: Buffer) -> int:
         return round_up(goal.batch * buffer.height * buffer.row_words(goal.config.bus_bytes), BURST_WORDS)

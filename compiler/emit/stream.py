@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from amaranet.compiler.tile_map import Place
 from amaranet.errors import InputError
-from amaranet.hw.commands import INDEX_BITS, QUEUE_OF, Command, Queue, Waits
+from amaranet.hw.commands import INDEX_BITS, QUEUE_OF, Command, Peers, Queue, Transfer, Waits
 
 
 class Space(Enum):
@@ -31,15 +31,18 @@ class Extent:
 
 
 class CommandStream:
-    """A command waits only for commands that came before it, so the queues cannot deadlock."""
+    """One core's. A command waits only for those added before it, here or to `peers`, so the queues cannot deadlock.
 
-    def __init__(self, sizes: dict[Space, int]) -> None:
+    Of another core it awaits only the stores that it reads: no core may overwrite memory that another uses.
+    """
+
+    def __init__(self, sizes: dict[Space, int], peers: Sequence["CommandStream"] = ()) -> None:
         self.commands: list[list[Command]] = [[] for _ in Queue]
         self.owners: list[list[int]] = [[] for _ in Queue]
         self.places: list[list[Place | None]] = [[] for _ in Queue]
         self.owner = 0
         """The layer that commands are being added for."""
-        self._sizes = sizes
+        self._sizes, self._peers = sizes, peers
         # For each unit, how many of a queue's commands must complete to cover its last write, or its last read.
         self._writes: dict[Space, dict[Queue, NDArray[np.int32]]] = {space: {} for space in Space}
         self._reads: dict[Space, dict[Queue, NDArray[np.int32]]] = {space: {} for space in Space}
@@ -59,6 +62,10 @@ class CommandStream:
         self._wait(waits, self._reads, writes, queue)
         self._wait(waits, self._writes, early, None)
 
+        if len(self._peers) > 1 and isinstance(command, Transfer):
+            command = replace(
+                command, peers=Peers(*(0 if peer is self else peer._stores(reads) for peer in self._peers))
+            )
         self.commands[queue].append(replace(command, waits=Waits(*waits)))
         self.owners[queue].append(self.owner)
         self.places[queue].append(place)
@@ -70,6 +77,12 @@ class CommandStream:
                 if queue not in records[extent.space]:
                     records[extent.space][queue] = np.zeros(self._sizes[extent.space], np.int32)
                 _units(records[extent.space][queue], extent)[...] = count
+
+    def _stores(self, extents: Iterable[Extent]) -> int:
+        """How many must complete for these to be in memory."""
+        waits = [0] * len(Queue)
+        self._wait(waits, self._writes, (extent for extent in extents if extent.space == Space.MEMORY), None)
+        return waits[Queue.STORE]
 
     @staticmethod
     def _wait(waits: list[int], records: dict, extents: Iterable[Extent], ignored: Queue | None) -> None:

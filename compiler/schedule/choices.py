@@ -8,6 +8,9 @@ from amaranet.errors import InputError
 
 Order = Literal["channels", "pixels"]
 Aim = Literal["latency", "bandwidth"]
+Split = Literal["frames", "rows", "channels"]
+Sharing = int | Split
+"""The one core that runs a group, or how all of them divide it."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,11 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Tiled:
-    """One stage, from memory to memory, with a tiling for each pass. No stage is too large for this."""
+    """One stage, from memory to memory, with a tiling for each share of each pass. No stage is too large for this."""
 
     stage: Stage
     tilings: tuple[Tiling, ...]
+    sharing: Sharing = 0
 
     @property
     def stages(self) -> tuple[Stage, ...]:
@@ -47,6 +51,7 @@ class Fused:
     stages: tuple[Stage, ...]
     strips: int
     spilled: frozenset[Buffer] = frozenset()
+    sharing: Sharing = 0
 
 
 Group = Tiled | Fused

@@ -3,18 +3,19 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any, get_args
 
 import tomli_w
 
 from amaranet.compiler.lower.passes import Buffer, Lowered, Stage
-from amaranet.compiler.schedule.choices import Fused, Group, NoRoom, Order, Tiled, Tiling
+from amaranet.compiler.schedule.choices import Fused, Group, NoRoom, Order, Sharing, Split, Tiled, Tiling
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.readers import Readers
-from amaranet.compiler.schedule.search import cheapest_groups
+from amaranet.compiler.schedule.search import cheapest_groups, tile_shares
+from amaranet.compiler.schedule.sharing import shares, useful_sharings
 from amaranet.compiler.schedule.strips import StripPlan
-from amaranet.compiler.schedule.tiles import choose_tiling
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.hw.toml_file import read_toml
 from amaranet.values import plain
@@ -27,11 +28,12 @@ _HEADING = """\
 # An Amaranet schedule. Groups run in this order, and every layer is in one.
 # With `strips`, a group's layers go down the map together; `places` keeps what they pass on "chip" or in "dram".
 # With `tiles`, one layer runs from DRAM to DRAM. The compiler chooses any size that is left out.
+# With several cores, `core` binds a group to one, or `split` divides it by "frames", "rows" or "channels".
 
 """
 
 
-def dump_schedule(groups: Sequence[Group]) -> str:
+def dump_schedule(groups: Sequence[Group], goal: Goal) -> str:
     tables = []
     for group in groups:
         table: dict[str, Any] = {"layers": [stage.name for stage in group.stages]}
@@ -40,6 +42,8 @@ def dump_schedule(groups: Sequence[Group]) -> str:
         else:
             places = {buffer.name: _PLACES[buffer in group.spilled] for buffer in _passed_on(group.stages)}
             table |= {"strips": group.strips, "places": places}
+        if goal.config.cores > 1:
+            table["core" if isinstance(group.sharing, int) else "split"] = group.sharing
         tables.append(table)
     return _HEADING + tomli_w.dumps({"version": FORMAT_VERSION, "group": tables})
 
@@ -80,8 +84,12 @@ class ScheduleFile:
     def _groups(self, table: dict, named: dict[str, Stage], readers: Readers, goal: Goal) -> Sequence[Group]:
         stages = tuple(named[name] for name in table["layers"])
         try:
-            if len(stages) == 1 and not {"strips", "places"} & set(table):
-                return [_tiled(stages[0], table.get("tiles", [{}]), goal)]
+            if table.get("core", 0) >= goal.config.cores:
+                raise InputError(
+                    f"{stages[0].name!r} is bound to core {table['core']}, but the last is {goal.config.cores - 1}"
+                )
+            if _is_tiled(table):
+                return [_tiled(stages[0], table, goal)]
             return [_fused(stages, table, readers, goal)]
         except NoRoom as error:
             if not self._auto_spill:
@@ -106,7 +114,7 @@ def _parse(document: dict) -> list[dict]:
 
 
 def _check_group(table: Any) -> None:
-    _check_keys(table, ("layers", "strips", "places", "tiles"), "a group")
+    _check_keys(table, ("layers", "strips", "places", "tiles", "core", "split"), "a group")
     layers, strips, places = table.get("layers"), table.get("strips", 1), table.get("places", {})
     if not (isinstance(layers, list) and layers and all(isinstance(name, str) for name in layers)):
         raise InputError('`layers` must be a list of names, such as ["conv1"]')
@@ -114,11 +122,35 @@ def _check_group(table: Any) -> None:
         raise InputError(f"strips is {strips!r}, but must be a whole number from 1 to {_MOST_STRIPS}")
     if not isinstance(places, dict) or any(place not in _PLACES for place in places.values()):
         raise InputError('`places` must give each tensor "chip" or "dram"; put a name with dots in quotes')
+    _check_sharing(table)
     if "tiles" in table:
-        if len(layers) > 1 or {"strips", "places"} & set(table):
+        if not _is_tiled(table):
             raise InputError("`tiles` is for a group of one layer, without `strips` or `places`")
         tiles = table["tiles"]
         table["tiles"] = [check_tile_sizes(sizes) for sizes in (tiles if isinstance(tiles, list) else [tiles])]
+
+
+def _check_sharing(table: dict) -> None:
+    core, split = table.get("core", 0), table.get("split", "frames")
+    if "core" in table and "split" in table:
+        raise InputError("`core` binds a group to one core, and `split` divides it among all; give one of them")
+    if type(core) is not int or core < 0:
+        raise InputError(f"core is {core!r}, but must be a whole number from 0")
+    if split not in get_args(Split):
+        raise InputError(f"split is {split!r}, but must be one of {', '.join(get_args(Split))}")
+    if split != "frames" and not _is_tiled(table):
+        raise InputError(f"only a group of one layer, without `strips` or `places`, can be split by {split}")
+
+
+def _is_tiled(table: dict) -> bool:
+    return len(table["layers"]) == 1 and not {"strips", "places"} & set(table)
+
+
+def _sharings(table: dict, goal: Goal) -> list[Sharing]:
+    """Those to choose from."""
+    return [table[key] for key in ("core", "split") if key in table] or useful_sharings(
+        goal, fused=not _is_tiled(table)
+    )
 
 
 def _check_keys(table: object, keys: Sequence[str], what: str) -> None:
@@ -147,17 +179,19 @@ def _passed_on(stages: Sequence[Stage]) -> list[Buffer]:
     return list(dict.fromkeys(stage.output.buffer for stage in stages if stage.output.buffer in read))
 
 
-def _tiled(stage: Stage, tiles: list[dict], goal: Goal) -> Tiled:
-    if len(tiles) not in (1, len(stage.passes)):
-        raise InputError(
-            f"{stage.name!r} has {len(tiles)} tiles: give one, or one for each of its {len(stage.passes)} passes"
-        )
-    wanted = zip(stage.passes, tiles * (len(stage.passes) // len(tiles)), strict=True)
-    return Tiled(stage, tuple(choose_tiling(each, goal, stage.name, sizes)[0] for each, sizes in wanted))
+def _tiled(stage: Stage, table: dict, goal: Goal) -> Tiled:
+    tiles, options = table.get("tiles", [{}]), []
+    for sharing in _sharings(table, goal):
+        count = len(list(shares(stage, sharing, goal)))
+        if len(tiles) in (1, count):
+            options.append(tile_shares(stage, sharing, goal, cycle(tiles)))
+    if not options:
+        raise InputError(f"{stage.name!r} has {len(tiles)} tiles: give one, or one for each of its {count} passes")
+    return min(options, key=lambda option: option[1])[0]
 
 
 def _fused(stages: tuple[Stage, ...], table: dict, readers: Readers, goal: Goal) -> Fused:
-    group, passed_on = Fused(stages, table.get("strips", 1)), _passed_on(stages)
+    group, passed_on = Fused(stages, table.get("strips", 1), sharing=_sharings(table, goal)[0]), _passed_on(stages)
     touched = {view.buffer.name for stage in stages for view in (stage.output, *stage.inputs)}
     for name, place in table.get("places", {}).items():
         buffers = {buffer for buffer in passed_on if buffer.name == name}

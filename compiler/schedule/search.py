@@ -1,12 +1,14 @@
 """Chooses the groups: the cheapest way to cut the list of stages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from amaranet.compiler.lower.passes import Lowered, Stage
-from amaranet.compiler.schedule.choices import Fused, Group, Tiled
+from amaranet.compiler.schedule.choices import Fused, Group, Sharing, Tiled
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.readers import Readers
+from amaranet.compiler.schedule.sharing import for_frames, shares, useful_sharings
 from amaranet.compiler.schedule.strip_costs import estimate_strips
 from amaranet.compiler.schedule.strips import StripPlan
 from amaranet.compiler.schedule.tiles import choose_tiling
@@ -19,8 +21,25 @@ _LENGTHS = range(2, _MOST_STAGES_IN_STRIPS + 2)
 
 
 def tile_stage(stage: Stage, goal: Goal, wanted: Mapping[str, Any] | None = None) -> tuple[Tiled, float]:
-    tilings, scores = zip(*(choose_tiling(each, goal, stage.name, wanted) for each in stage.passes), strict=True)
-    return Tiled(stage, tilings), sum(scores)
+    options = (tile_shares(stage, sharing, goal, repeat(wanted)) for sharing in useful_sharings(goal, fused=False))
+    return min(options, key=lambda option: option[1])
+
+
+def tile_shares(
+    stage: Stage, sharing: Sharing, goal: Goal, wanted: Iterable[Mapping[str, Any] | None]
+) -> tuple[Tiled, float]:
+    """The score is the busiest core's."""
+    tilings, scores = [], [0.0] * goal.config.cores
+    for share, sizes in zip(shares(stage, sharing, goal), wanted, strict=False):
+        tiling, score = choose_tiling(share.each, for_frames(goal, share.frames), stage.name, sizes)
+        tilings.append(tiling)
+        scores[share.core] += score
+    return Tiled(stage, tuple(tilings), sharing), max(scores)
+
+
+def _plan_fused(stages: Sequence[Stage], strips: int, readers: Readers, goal: Goal) -> StripPlan:
+    (sharing,) = useful_sharings(goal, fused=True)
+    return StripPlan(Fused(tuple(stages), strips, sharing=sharing), readers, goal)
 
 
 def layer_by_layer(lowered: Lowered, goal: Goal, wanted: Mapping[str, Any] | None = None) -> list[Group]:
@@ -53,7 +72,7 @@ def _whole_groups(
     """Groups of whole tensors that end with the last stage."""
     options: list[tuple[Group, float]] = []
     for length in sorted(length for length in lengths if 2 <= length <= min(len(stages), _MOST_STAGES)):
-        plan = StripPlan(Fused(tuple(stages[-length:]), 1), readers, goal)
+        plan = _plan_fused(stages[-length:], 1, readers, goal)
         if plan.words > goal.config.image_words:
             break
         options.append((plan.group, estimate_strips(plan, goal)))
@@ -67,7 +86,7 @@ def _strip_groups(stages: Sequence[Stage], readers: Readers, goal: Goal) -> list
     for length in range(2, min(len(stages), _MOST_STAGES_IN_STRIPS) + 1):
         found: list[tuple[Group, float]] = []
         for count in list(counts):
-            plan = StripPlan(Fused(tuple(stages[-length:]), count), readers, goal)
+            plan = _plan_fused(stages[-length:], count, readers, goal)
             if plan.words > goal.config.image_words:
                 counts.remove(count)  # a longer group needs no less
                 continue

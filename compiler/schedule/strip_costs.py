@@ -3,6 +3,7 @@
 from amaranet.compiler.lower.passes import round_up
 from amaranet.compiler.schedule import costs
 from amaranet.compiler.schedule.costs import Goal, Traffic
+from amaranet.compiler.schedule.sharing import frames_by_core
 from amaranet.compiler.schedule.strips import StripPlan
 from amaranet.hw.config import TABLE_SLOTS
 
@@ -12,7 +13,7 @@ _PARTLY_HIDDEN = 0.3
 
 def estimate_strips(plan: StripPlan, goal: Goal) -> float:
     strips = plan.group.strips
-    config, frames = goal.config, goal.batch
+    config, frames = goal.config, max(map(len, frames_by_core(plan.group.sharing, goal).values()))
     works = [
         costs.work_of(each, plan.blocking(stage, each), len(set(plan.progress[each])) - 1, 1, goal)
         for stage in plan.group.stages

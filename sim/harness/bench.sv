@@ -1,6 +1,6 @@
-// The accelerator with the C++ memory on its AXI master. With OWN_CLOCK, the clock is made here: a clock driven from
+// The accelerator with the C++ memory on each AXI master. With OWN_CLOCK, the clock is made here: one driven from
 // Python would take most of a cocotb run's time. WATCHED adds what the debugger needs.
-module bench #(parameter BUS_BYTES = 8) (
+module bench #(parameter BUS_BYTES = 8, CORES = 1) (
 `ifndef OWN_CLOCK
     input logic aclk,
 `endif
@@ -11,7 +11,7 @@ module bench #(parameter BUS_BYTES = 8) (
 `endif
     input logic aresetn,
     input logic [63:0] model,
-    input logic [7:0] s_axi_awaddr,
+    input logic [$clog2(CORES)+7:0] s_axi_awaddr,
     input logic [2:0] s_axi_awprot,
     input logic s_axi_awvalid,
     output logic s_axi_awready,
@@ -22,7 +22,7 @@ module bench #(parameter BUS_BYTES = 8) (
     output logic [1:0] s_axi_bresp,
     output logic s_axi_bvalid,
     input logic s_axi_bready,
-    input logic [7:0] s_axi_araddr,
+    input logic [$clog2(CORES)+7:0] s_axi_araddr,
     input logic [2:0] s_axi_arprot,
     input logic s_axi_arvalid,
     output logic s_axi_arready,
@@ -42,35 +42,48 @@ module bench #(parameter BUS_BYTES = 8) (
 `verilog
 
     import "DPI-C" function int unsigned amaranet_clock(
-        input longint unsigned handle, input int unsigned flags, probe, araddr, awaddr,
+        input longint unsigned handle, input int unsigned core, flags, probe, araddr, awaddr,
         input longint unsigned wdata_low, wdata_high, output longint unsigned rdata_low, rdata_high);
 
-    logic [11:0] probe;
-    logic [31:0] m_axi_araddr, m_axi_awaddr;
-    logic [7:0] m_axi_arlen, m_axi_awlen;
-    logic [8*BUS_BYTES-1:0] m_axi_rdata, m_axi_wdata;
-    logic m_axi_arvalid, m_axi_awvalid, m_axi_rready, m_axi_wvalid, m_axi_wlast, m_axi_bready;
-    logic m_axi_arready, m_axi_awready, m_axi_wready, m_axi_rvalid, m_axi_rlast, m_axi_bvalid;
-    logic read_error, write_error;
+    logic [12*CORES-1:0] probe;
 
-    amaranet accelerator (
-        .m_axi_rid(1'b0), .m_axi_rresp({read_error, 1'b0}), .m_axi_bid(1'b0), .m_axi_bresp({write_error, 1'b0}),
-        .m_axi_arid(), .m_axi_arsize(), .m_axi_arburst(), .m_axi_arlock(), .m_axi_arcache(), .m_axi_arprot(),
-        .m_axi_awid(), .m_axi_awsize(), .m_axi_awburst(), .m_axi_awlock(), .m_axi_awcache(), .m_axi_awprot(),
-        .m_axi_wstrb(), .*);
-
-    always @(posedge aclk) begin : memory
-        longint unsigned low, high;
-        int unsigned pins;
-        pins = amaranet_clock(
-            model,
-            {m_axi_awlen, m_axi_arlen, 7'b0, m_axi_bready, m_axi_wlast, m_axi_wvalid, m_axi_rready, m_axi_awvalid,
-             m_axi_arvalid, irq, s_axi_wvalid & s_axi_wready, aresetn},
-            32'(probe), m_axi_araddr, m_axi_awaddr, 64'(m_axi_wdata), 64'(m_axi_wdata >> 64), low, high);
-        {write_error, m_axi_bvalid, read_error, m_axi_rlast, m_axi_rvalid, m_axi_wready, m_axi_awready, m_axi_arready}
-            <= pins[7:0];
-        m_axi_rdata <= (8 * BUS_BYTES)'({high, low});
+`define MEMORY_PORT(m, core) \
+    logic [31:0] m``_araddr, m``_awaddr; \
+    logic [7:0] m``_arlen, m``_awlen; \
+    logic [8*BUS_BYTES-1:0] m``_rdata, m``_wdata; \
+    logic m``_arvalid, m``_awvalid, m``_rready, m``_wvalid, m``_wlast, m``_bready; \
+    logic m``_arready, m``_awready, m``_wready, m``_rvalid, m``_rlast, m``_bvalid, m``_rerror, m``_berror; \
+    wire [1:0] m``_rresp = {m``_rerror, 1'b0}, m``_bresp = {m``_berror, 1'b0}; \
+    wire m``_rid = 0, m``_bid = 0; \
+    logic m``_arid, m``_awid, m``_arlock, m``_awlock; \
+    logic [1:0] m``_arburst, m``_awburst; \
+    logic [2:0] m``_arsize, m``_awsize, m``_arprot, m``_awprot; \
+    logic [3:0] m``_arcache, m``_awcache; \
+    logic [BUS_BYTES-1:0] m``_wstrb; \
+    always @(posedge aclk) begin : m``_memory \
+        longint unsigned low, high; \
+        int unsigned pins; \
+        pins = amaranet_clock( \
+            model, core, \
+            {m``_awlen, m``_arlen, 7'b0, m``_bready, m``_wlast, m``_wvalid, m``_rready, m``_awvalid, m``_arvalid, irq, \
+             s_axi_wvalid & s_axi_wready, aresetn}, \
+            32'(probe[12*core+:12]), m``_araddr, m``_awaddr, 64'(m``_wdata), 64'(m``_wdata >> 64), low, high); \
+        {m``_berror, m``_bvalid, m``_rerror, m``_rlast, m``_rvalid, m``_wready, m``_awready, m``_arready} <= pins[7:0]; \
+        m``_rdata <= (8 * BUS_BYTES)'({high, low}); \
     end
+
+    `MEMORY_PORT(m_axi, 0)
+`ifdef CORE_1
+    `MEMORY_PORT(m1_axi, 1)
+`endif
+`ifdef CORE_2
+    `MEMORY_PORT(m2_axi, 2)
+`endif
+`ifdef CORE_3
+    `MEMORY_PORT(m3_axi, 3)
+`endif
+
+    amaranet accelerator (.*);
 
 `ifdef WATCHED
 `include "taps.svh"

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -164,3 +166,9 @@ def test_verilog_has_plain_names_and_no_local_paths(command, tmp_path):
     ports = re.search(r"^module amaranet\((.*?)\);", verilog, re.MULTILINE | re.DOTALL)[1]
     assert {"aclk", "aresetn", "irq", "m_axi_araddr", "s_axi_wdata"} <= set(re.findall(r"\w+", ports))
     assert not re.search(r"\\|\.py", verilog)
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, amaranet.cli; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "typer" in imported and not {"numpy", "onnx", "amaranth", "PIL"} & set(imported)
