@@ -57,6 +57,10 @@ class Rig:
         command = replace(self.program.command(self.segment, queue, index), **fields)
         self.device.write_memory(self.offset(queue, index), encode(command))
 
+    def lengthen(self, index, **sizes):
+        tile = self.program.command(self.segment, Queue.COMPUTE, index).tile
+        self.change(Queue.COMPUTE, index, tile=replace(tile, **sizes))
+
     def fails(self, message):
         """The bus must be left clean, and the next run right."""
         with pytest.raises(HardwareError, match=message):
@@ -122,11 +126,14 @@ def test_a_bus_error_names_its_command(rig, queue):
     spare = rig.program.memory_bytes
     rig.driver = Driver(rig.device, replace(rig.program, image=rig.program.image + bytes(4096)))
     rig.device.model.fail(spare, 4)
-    rig.change(queue, 3, memory_address=spare // TINY.bus_bytes)
+    # Only the first of its bursts fails.
+    rig.change(queue, 3, memory_address=spare // TINY.bus_bytes, words=1, inner=Repeat(3, 16), outer=Repeat())
     rig.fails(f"answered with an error, at command 3 of the {queue.name.lower()} queue")
 
 
 def test_a_bus_error_on_a_fetch_names_the_command_fetched(rig):
+    """And not the one before it, which is still running."""
+    rig.lengthen(4, columns=3000)
     rig.device.model.fail(rig.offset(Queue.COMPUTE, 5), 4)
     rig.fails("answered with an error, at command 5 of the compute queue")
 
@@ -137,8 +144,7 @@ def test_the_watchdog_stops_a_hang(rig):
 
 
 def test_the_watchdog_allows_a_long_command_and_can_be_switched_off(rig):
-    tile = rig.program.command(rig.segment, Queue.COMPUTE, 1).tile
-    rig.change(Queue.COMPUTE, 1, tile=replace(tile, columns=3000))
+    rig.lengthen(1, columns=3000)
     rig.driver.run(rig.inputs)
     rig.write("WATCHDOG", 0)
     rig.driver = Driver(rig.device, rig.program, patience=10)
@@ -161,9 +167,8 @@ def test_a_memory_that_does_not_answer_is_reported_and_waited_for():
 
 
 def test_a_run_that_never_ends_is_stopped(rig):
-    tile = rig.program.command(rig.segment, Queue.COMPUTE, 1).tile
     rig.driver = Driver(rig.device, rig.program, patience=10)
-    rig.change(Queue.COMPUTE, 1, tile=replace(tile, rows=4096, columns=60000))
+    rig.lengthen(1, rows=4096, columns=60000)
     rig.fails(r"had not ended after .* command 1 of the compute queue \(CONVOLVE for layer 'conv0'\)")
 
 
@@ -187,6 +192,14 @@ def test_a_soft_reset_at_any_time_leaves_the_bus_clean(rig):
         assert (rig.read("STATUS"), rig.read("FAULT")) == (Status(interrupt=True), Fault())
         rig.assert_stopped()
         rig.check()
+
+
+def test_a_long_image_load_does_not_starve_the_parameters(rig):
+    for queue, times in ((Queue.IMAGE, 200), (Queue.PARAMETERS, 50)):
+        rig.change(queue, 0, memory_address=0, words=16, inner=Repeat(times), outer=Repeat(), waits=Waits())
+    rig.driver.run(rig.inputs)
+    ends = rig.device.model.recording().completions
+    assert ends[Queue.PARAMETERS][0] < ends[Queue.IMAGE][0]
 
 
 def test_the_interrupt_waits_to_be_enabled(rig):
