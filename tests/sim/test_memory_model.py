@@ -29,7 +29,7 @@ def memory(**timing):
         flags = sum(bool(bit) << index for index, bit in enumerate(bits)) | arbeats - 1 << 16 | awbeats - 1 << 24
         handle, low, high = map(ctypes.c_uint64, (model.handle, wdata, 0))
         rdata = [ctypes.byref(ctypes.c_uint64()) for _ in range(2)]
-        pins = call(library, "clock", ctypes.c_uint32, handle, flags, 0, araddr, awaddr, low, high, *rdata)
+        pins = call(library, "clock", ctypes.c_uint32, handle, 0, flags, 0, araddr, awaddr, low, high, *rdata)
         return SimpleNamespace(**{name: pins >> index & 1 for index, name in enumerate(SLAVE_PINS)})
 
     yield model, clock
