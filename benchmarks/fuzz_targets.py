@@ -65,7 +65,7 @@ class Schedule:
 
     def _recording(self, scheduler: Scheduler) -> Scheduler:
         def record(lowered: Lowered, goal: Goal) -> Sequence[Group]:
-            self._texts.append(dump_schedule(groups := scheduler(lowered, goal)).partition("\n\n")[2].encode())
+            self._texts.append(dump_schedule(groups := scheduler(lowered, goal), goal).partition("\n\n")[2].encode())
             return groups
 
         return record

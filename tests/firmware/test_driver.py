@@ -166,6 +166,18 @@ def test_a_memory_that_does_not_answer_is_reported_and_waited_for():
         rig.check()
 
 
+def test_the_watchdog_blames_a_command_that_runs_before_one_that_waits():
+    with closing(VerilatorDevice(TINY, MemoryTiming(latency=400))) as device:
+        rig = Rig(device)
+        rig.check()
+        first_load = device.model.recording().starts[Queue.IMAGE][0]
+        rig.control(start=True)
+        device.advance(int(first_load) + 100)
+        rig.write("WATCHDOG", 250)
+        assert device.advance(400)
+        assert (rig.read("FAULT"), rig.read("FAULT_COMMAND")) == (Fault(Cause.WATCHDOG, Queue.IMAGE), 0)
+
+
 def test_a_run_that_never_ends_is_stopped(rig):
     rig.driver = Driver(rig.device, rig.program, patience=10)
     rig.lengthen(1, rows=4096, columns=60000)
