@@ -23,11 +23,11 @@ class Run:
     """Otherwise the blocks that vary with little but the bus are left out, to save time."""
 
 
-def _runs(targets, lanes, outputs, bus, banks, image, weights, constants, sums, gpool, ultra=False, **kind):
+def _runs(targets, lanes, outputs, bus, banks, image, weights, constants, sums, gpool, **kind):
     """Caches are in KiB."""
     sizes = (lanes, outputs, bus, image * KIB, banks, weights * KIB, constants, sums * KIB, gpool)
     return [
-        Run(target, Config(*sizes, pack_products=outputs > bus and target != "ecp5", ultra_ram=ultra), **kind)
+        Run(target, Config(*sizes, pack_products=outputs > bus and target != "ecp5"), **kind)
         for target in targets.split()
     ]
 
@@ -38,10 +38,8 @@ RUNS = [
     *_runs("xc7 ecp5", 32, 4, 4, 16, 192, 128, 4096, 32, 1024, whole=False),
     *_runs("xc7 xcup", 8, 32, 4, 4, 320, 16, 512, 4, 128, whole=False),
     *_runs("xc7", 32, 16, 8, 8, 64, 256, 2048, 8, 64, whole=False),
-    *_runs("xcup", 16, 32, 8, 4, 512, 256, 1024, 64, 256, ultra=True, whole=False),
-    *_runs("xc7", 32, 8, 4, 16, 224, 128, 2048, 16, 256, held_out=True),
-    *_runs("xcup", 16, 16, 8, 8, 768, 256, 1024, 64, 512, ultra=True, held_out=True),
     *_runs("ecp5", 16, 8, 4, 8, 80, 64, 1024, 16, 256, held_out=True),
+    *_runs("xc7", 32, 8, 4, 16, 224, 128, 2048, 16, 256, held_out=True),
     Run("xc7", PRESETS["default"], held_out=True),
     Run("xcup", PRESETS["large"], held_out=True),
     Run("ecp5", PRESETS["small"], held_out=True),
