@@ -50,7 +50,8 @@ def run(name, folder, mode, config=FOUR_BANKS):
         **{register: REGISTERS[register].offset for register in ("BASE", "CONTROL")},
         **{f"{queue.name}_OPCODES": sum(1 << opcode.value for opcode in OPCODES[queue]) for queue in Queue},
     }
-    depth = 1 if mode == "prove" else DEPTHS[name]
+    # The register file has no lemmas, and its induction takes more steps instead.
+    depth = DEPTHS[name] if mode != "prove" else 3 if name == "register_file" else 1
     return check(COMPONENTS[name](config), f"{name}.svh", parameters, folder, mode, depth)
 
 
