@@ -22,7 +22,8 @@ def register_header() -> str:
         for member in members(each.layout) if each.layout else ():
             name = f"AMARANET_{each.name}_{member.name.upper()}"
             lines.append(f"#define {name}_MASK 0x{member.bits.highest << member.offset:X}u /* {member.bits.meaning} */")
-            if issubclass(member.kind, Enum):
+            if member.kind is not bool:
                 lines.append(f"#define {name}_SHIFT {member.offset}")
+            if issubclass(member.kind, Enum):
                 lines += [f"#define {name}_{value.name} {value.value}u" for value in member.kind]
     return "\n".join([*lines, "", "#endif", ""])

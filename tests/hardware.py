@@ -1,6 +1,7 @@
 """Configurations for tests, and the check that the RTL agrees with NumPy."""
 
 import re
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -36,6 +37,9 @@ NARROW = Config(
     pack_products=False,
 )
 """All that TINY is not: no packing, no sliding window, few banks, and a cache that is no power of two."""
+
+THREE = replace(TINY, name="three", cores=3, input_lanes=4, output_lanes=4, image_banks=4, pack_products=False)
+"""Three cores, so that little divides evenly."""
 
 
 def int8(random, *shape):

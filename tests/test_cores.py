@@ -1,4 +1,4 @@
-"""Several cores, from the schedule to the RTL. Three, so that little divides evenly."""
+"""Several cores, from the schedule to the RTL."""
 
 import tomllib
 from dataclasses import replace
@@ -13,9 +13,7 @@ from amaranet import HardwareError, InputError
 from amaranet.hw.commands import Peers, Queue, command_bytes, encode
 from tests.compiler.models import Net
 from tests.compiler.random_graphs import random_graph
-from tests.hardware import TINY, run_exactly
-
-THREE = replace(TINY, name="three", cores=3, input_lanes=4, output_lanes=4, image_banks=4, pack_products=False)
+from tests.hardware import THREE, run_exactly
 
 
 def frames_for(program, count):

@@ -156,6 +156,7 @@ amaranet_status amaranet_softmax(const amaranet_program *program, uint32_t segme
 
 /* ---- The last accelerator segment that ran ---- */
 
+/* All but `cycles` are sums over the cores. */
 typedef struct {
     uint32_t cycles, read_bytes, write_bytes;
     uint32_t activities[AMARANET_ACTIVITIES]; /* cycles, by enum amaranet_activity */
@@ -166,6 +167,7 @@ typedef struct {
     uint32_t cause;   /* an AMARANET_FAULT_CAUSE_ value; with NONE, the rest means nothing */
     uint32_t queue;   /* an enum amaranet_queue */
     uint32_t command; /* its index in that queue */
+    uint32_t core;
 } amaranet_fault;
 
 void amaranet_read_counters(const amaranet_driver *driver, amaranet_counters *counters);

@@ -160,16 +160,25 @@ amaranet_status amaranet_wait(const amaranet_driver *driver, uint64_t cycles)
     return status & AMARANET_STATUS_INTERRUPT_MASK ? AMARANET_FAULT : AMARANET_BAD_ARGUMENT;
 }
 
+static uint32_t sum_over(const amaranet_device *device, uint32_t cores, uint32_t offset)
+{
+    uint32_t sum = 0;
+    for (uint32_t core = 0; core < cores; core++)
+        sum += get(device, offset + core * AMARANET_CORE_STRIDE);
+    return sum;
+}
+
 void amaranet_read_counters(const amaranet_driver *driver, amaranet_counters *counters)
 {
     const amaranet_device *device = driver->device;
+    const uint32_t cores = get(device, AMARANET_REG_CORES);
     counters->cycles = get(device, AMARANET_REG_CYCLES);
-    counters->read_bytes = get(device, AMARANET_REG_READ_BYTES);
-    counters->write_bytes = get(device, AMARANET_REG_WRITE_BYTES);
+    counters->read_bytes = sum_over(device, cores, AMARANET_REG_READ_BYTES);
+    counters->write_bytes = sum_over(device, cores, AMARANET_REG_WRITE_BYTES);
     for (uint32_t activity = 0; activity < AMARANET_ACTIVITIES; activity++)
-        counters->activities[activity] = get(device, AMARANET_REG_ACTIVE_CYCLES + 4 * activity);
+        counters->activities[activity] = sum_over(device, cores, AMARANET_REG_ACTIVE_CYCLES + 4 * activity);
     for (uint32_t queue = 0; queue < AMARANET_QUEUES; queue++)
-        counters->completed[queue] = get(device, AMARANET_REG_IMAGE_COMPLETED + 4 * queue);
+        counters->completed[queue] = sum_over(device, cores, AMARANET_REG_IMAGE_COMPLETED + 4 * queue);
 }
 
 void amaranet_read_fault(const amaranet_driver *driver, amaranet_fault *fault)
@@ -178,4 +187,5 @@ void amaranet_read_fault(const amaranet_driver *driver, amaranet_fault *fault)
     fault->cause = (report & AMARANET_FAULT_CAUSE_MASK) >> AMARANET_FAULT_CAUSE_SHIFT;
     fault->queue = (report & AMARANET_FAULT_QUEUE_MASK) >> AMARANET_FAULT_QUEUE_SHIFT;
     fault->command = get(driver->device, AMARANET_REG_FAULT_COMMAND);
+    fault->core = (report & AMARANET_FAULT_CORE_MASK) >> AMARANET_FAULT_CORE_SHIFT;
 }

@@ -83,6 +83,7 @@
 #define AMARANET_FAULT_QUEUE_COMPUTE 2u
 #define AMARANET_FAULT_QUEUE_STORE 3u
 #define AMARANET_FAULT_CORE_MASK 0x60u /* its core */
+#define AMARANET_FAULT_CORE_SHIFT 5
 
 /* the index of the command at fault, in its queue */
 #define AMARANET_REG_FAULT_COMMAND 0x5Cu

@@ -20,7 +20,7 @@ from amaranet.sim.verilator_device import VerilatorDevice
 from tests.firmware import c_programs
 from tests.firmware.c_binding import CDriver, CProgram, Difference, Read, Status, sized
 from tests.firmware.c_programs import random_frame
-from tests.hardware import NARROW, TINY, small_network
+from tests.hardware import NARROW, THREE, TINY, small_network
 from tests.shared import shared
 
 
@@ -64,6 +64,15 @@ def test_squeezenet(library):
     program = amaranet.compile(shared("models/squeezenet1.1_qdq.onnx"))
     with closing(VerilatorDevice(program.config)) as simulator:
         check(loaded(library, program, simulator), program, [random_frame(program)])
+
+
+def test_several_cores(library):
+    program = small_network()[0].compile(config=THREE)
+    with closing(VerilatorDevice(THREE)) as simulator:
+        driver = loaded(library, program, simulator)
+        check(driver, program, [random_frame(program)])
+        assert tuple(driver.words("counters", 3 + len(Activity) + len(Queue))[1:3]) == simulator.model.traffic
+        assert all(len(simulator.model.recording(core).activities) for core in range(3))
 
 
 def test_digits(library, simulator):
@@ -195,7 +204,7 @@ def test_a_bad_run_is_reported_and_the_next_is_right(library, simulator, trouble
     simulator.write_register(REGISTERS["WATCHDOG"].offset, 2000)
     simulator.write_memory(program.segments[0].queues[Queue.COMPUTE].offset + command_bytes(Queue.COMPUTE), content)
     driver.loaded.patience = 5
-    assert (driver.attempt(frames), driver.words("fault", 3)[: len(fault)]) == (status, fault)
+    assert (driver.attempt(frames), driver.words("fault", 4)[: len(fault)]) == (status, fault)
     assert simulator.model.idle
     assert driver.load() == Status.OK
     check(driver, program, frames)
