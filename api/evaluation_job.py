@@ -95,7 +95,8 @@ class _Answering:
         program = Detecting(self.program).program
         # A new simulator for each piece, so that no figure depends on what the worker did before.
         timing = timing_after(self.options.memory(), piece.first // program.batch)
-        int8, original = [], []
+        int8: list[Any] = []
+        original: list[Any] = []
         with _as_files(piece.files) as images, open_executor(program, self.backend, timing) as executor:
             for batch in batches(program_frames(program, described(images, self.options)), program.batch):
                 blobs = [frame.blobs for frame in batch]

@@ -24,7 +24,7 @@ def require_scorer() -> tuple[Any, Any]:
         from pycocotools.coco import COCO
         from pycocotools.cocoeval import COCOeval
     except ImportError as error:
-        raise ToolError("scoring a detector needs pycocotools: pip install 'amaranet[detection]'") from error
+        raise ToolError("scoring a detector needs pycocotools: pip install '.[detection]'") from error
     return COCO, COCOeval
 
 

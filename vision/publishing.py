@@ -50,7 +50,7 @@ def open_publisher(endpoint: str) -> Iterator[Publish]:
     try:
         import zmq
     except ImportError as error:
-        raise ToolError("--publish needs pyzmq: pip install 'amaranet[detection]'") from error
+        raise ToolError("--publish needs pyzmq: pip install '.[detection]'") from error
     with zmq.Context() as context, context.socket(zmq.PUB) as socket:
         socket.sndhwm, socket.linger, socket.ipv6 = QUEUED_FRAMES, _PARTING_MILLISECONDS, "[" in address
         try:

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
@@ -44,7 +43,7 @@ class _Cores:
     def loaded(self, parcel: Parcel) -> Iterator[Submit]:
         processes, threads = Processes(parcel), ThreadPoolExecutor(self._count)
         try:
-            yield partial(threads.submit, processes.run)
+            yield lambda item: threads.submit(processes.run, item)
         finally:
             processes.stop()
             threads.shutdown(cancel_futures=True)

@@ -58,7 +58,7 @@ class Trials:
             return Finding(report["predicted_cycles"], program.memory_bytes)
         with open_executor(program, "verilator", goal.memory) as executor:
             run_frames(program, [workload.frame] * goal.batch, executor.accelerate)
-        mismatch = executor.mismatch and f"{workload.name}: {executor.mismatch}"
+        mismatch = f"{workload.name}: {executor.mismatch}" if executor.mismatch else None
         return Finding(executor.cycles, program.memory_bytes, mismatch=mismatch)
 
 

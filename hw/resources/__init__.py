@@ -4,7 +4,7 @@ Multipliers and memory cells follow from the RTL's structure. Other logic is fit
 """
 
 import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
@@ -34,8 +34,8 @@ def estimate_resources(config: Config, target: str) -> Resources:
 
 def take_apart(name: str, block: Block, target: str) -> tuple[Resources, Mapping[str, float]]:
     """The resources that can be counted, and the terms that the rest is a weighted sum of."""
-    counted: Counter = Counter(dsp=block.multipliers)
-    terms: Counter = Counter({f"{name}: {term}": size for term, size in block.terms.items()})
+    counted: dict[str, float] = defaultdict(int, dsp=block.multipliers)
+    terms: dict[str, float] = defaultdict(int, {f"{name}: {term}": size for term, size in block.terms.items()})
     for copies, ram in block.rams:
         mapping = map_ram(ram, target)
         counted[mapping.resource] += copies * mapping.amount
