@@ -82,9 +82,8 @@ def main() -> None:
     failed = False
     for program, source in zip(programs, sources, strict=True):
         netlist = measure(program, verilog)
-        print(
-            f"{program.name}: {netlist.mismatch or 'bit-exact'}; {netlist.cycles:,} cycles, the source {source.cycles:,}"
-        )
+        verdict = netlist.mismatch or "bit-exact"
+        print(f"{program.name}: {verdict}; {netlist.cycles:,} cycles, the source {source.cycles:,}")
         failed |= bool(netlist.mismatch) or netlist.cycles != source.cycles
     sys.exit(failed)
 
