@@ -10,7 +10,7 @@ run: setup
 	$(RUN) amaranet run $(ARGS)
 
 test: setup
-	$(RUN) --extra synth pytest --numprocesses auto $(ARGS)
+	$(RUN) --extra synth pytest --numprocesses auto --dist worksteal $(ARGS)
 
 lint: setup
 	$(RUN) ruff check .

@@ -43,6 +43,7 @@ def test_a_network_takes_no_more_cycles_than_it_did(name):
     check_prediction(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("config", "cycles"), [("small", 8_660_000), ("large", 706_000)])
 def test_zynqnet_on_the_other_presets(config, cycles):
     report = run_exactly("zynqnet", config=config).report

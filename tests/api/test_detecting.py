@@ -196,7 +196,7 @@ def test_options_that_do_not_suit_are_refused(options, message):
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        ("yolov5n_fp16.onnx", {"task": "yolov5"}),
+        pytest.param("yolov5n_fp16.onnx", {"task": "yolov5"}, marks=pytest.mark.slow),
         ("faster_rcnn_qdq.onnx", {"task": "faster-rcnn", "bgr": True, "mean": (103.53, 116.28, 123.675)}),
     ],
 )
