@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tty
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -81,6 +82,11 @@ def test_digits_runs_through_the_pins(board, tmp_path):
     with np.load(tmp_path / "outputs.npz") as outputs:
         for name, expected in amaranet.run("digits", backend="numpy").outputs.items():
             np.testing.assert_array_equal(outputs[name], expected)
+
+
+def test_the_doctor_passes_the_board(board):
+    with board() as port:
+        subprocess.run([sys.executable, "-m", "amaranet.doctor", f"serial:{port}"], check=True)
 
 
 @pytest.mark.parametrize("baud_error", [-0.03, 0.03])
