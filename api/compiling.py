@@ -12,7 +12,7 @@ from amaranet.compiler import frontend, stages
 from amaranet.compiler.backend import build_program
 from amaranet.compiler.graph import Graph
 from amaranet.compiler.lower.passes import Lowered
-from amaranet.compiler.network import OUTPUTS_KEY
+from amaranet.compiler.onnx_form import OUTPUTS_KEY
 from amaranet.compiler.schedule.choices import Aim, Group
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.file import ScheduleFile, dump_schedule

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from amaranet.compiler import frontend
+from amaranet.compiler.onnx_form import to_onnx
 from amaranet.compiling import compile_opened, with_task_defaults
 from amaranet.errors import InputError
 from amaranet.evaluation_job import Runner
@@ -48,7 +49,7 @@ def evaluate_detector(
         raise InputError(f"--limit {limit} leaves no image with a box")
     images = [example.image for example in examples]
 
-    answers = runner.answer(program, network.to_onnx().SerializeToString() if network else None, images, options)
+    answers = runner.answer(program, to_onnx(network).SerializeToString() if network else None, images, options)
     original = mean_average_precision(examples, answers.original) if network else None
     int8 = mean_average_precision(examples, answers.int8)
     return DetectorEvaluation(len(images), bool(network and not network.has_scales), original, int8, answers.report)

@@ -8,6 +8,7 @@ import numpy as np
 
 from amaranet.compiler import frontend
 from amaranet.compiler.network import Network
+from amaranet.compiler.onnx_form import to_onnx
 from amaranet.compiler.quantise.methods import DEFAULT_METHOD
 from amaranet.compiler.quantise.noise import LayerError, errors_against_float, rounding_errors
 from amaranet.compiler.quantise.quantiser import quantise
@@ -105,8 +106,8 @@ def _evaluate_classifier(
         quantisation = None if network.has_scales else quantise(network, *calibration)
         quantised = quantisation.network if quantisation else frontend.with_scales(network, *calibration)
     already_applied: dict[str, Any] = dict.fromkeys(("input_shape", "outputs", "calibrate"))
-    program = compile_opened(replace(opened, onnx=quantised.to_onnx()), replace(settings, **already_applied))
-    answers = runner.answer(program, network.to_onnx().SerializeToString(), images, settings)
+    program = compile_opened(replace(opened, onnx=to_onnx(quantised)), replace(settings, **already_applied))
+    answers = runner.answer(program, to_onnx(network).SerializeToString(), images, settings)
 
     ours, theirs = np.array(answers.int8), np.array(answers.original)
     frames = (frame.blobs for frame in program_frames(program, described(sample, settings)))

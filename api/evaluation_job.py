@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from amaranet.compiler.runtime import blaming
+from amaranet.compiler.runtime import on_onnx_runtime
 from amaranet.detecting import Detecting
 from amaranet.errors import InputError
 from amaranet.files import reading
@@ -115,7 +115,7 @@ class _Answering:
     def _run_original(self, frame: Frame) -> dict[str, np.ndarray]:
         names = [blob.name for blob in self.program.outputs]
         feeds = {blob.name: np.asarray(frame.blobs[blob.name], blob.dtype, order="C") for blob in self.program.inputs}
-        with blaming("the float model"):
+        with on_onnx_runtime("the float model"):
             return dict(zip(names, self._session.run(names, feeds), strict=True))
 
     @cached_property

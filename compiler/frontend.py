@@ -6,6 +6,7 @@ import onnx
 
 from amaranet.compiler.graph import Graph
 from amaranet.compiler.network import Network
+from amaranet.compiler.onnx_form import to_onnx
 from amaranet.compiler.partition.place import place
 from amaranet.compiler.partition.rules import Rule
 from amaranet.compiler.partition.segments import make_graph
@@ -86,7 +87,7 @@ def normalise_model(
     model: onnx.ModelProto, *, input_shapes: InputShapes = None, outputs: Sequence[str] | None = None
 ) -> onnx.ModelProto:
     """The first stage: one frame, fixed shapes, folded constants and batch norms, and QDQ for any quantisation."""
-    return normalise(model, input_shapes, outputs).to_onnx()
+    return to_onnx(normalise(model, input_shapes, outputs))
 
 
 def quantise_model(
@@ -99,7 +100,7 @@ def quantise_model(
     method: str = DEFAULT_METHOD,
 ) -> onnx.ModelProto:
     """The second stage: a QDQ model, from which `build_graph` makes the same graph as from `model`."""
-    return with_scales(normalise(model, input_shapes, outputs), calibration, ranges, method).to_onnx()
+    return to_onnx(with_scales(normalise(model, input_shapes, outputs), calibration, ranges, method))
 
 
 def calibrate_ranges(

@@ -9,20 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from amaranet.compiler.names import Names
 from amaranet.firmware.segments import Blob
-
-ARITHMETIC_KEY = "amaranet.arithmetic"
-"""A model's metadata has "litert" here if its integers must equal those of LiteRT's reference kernels."""
-
-OUTPUTS_KEY = "amaranet.outputs"
-"""It has "logits" here if its outputs are only ever read through a sigmoid."""
-REGIONS_KEY = "amaranet.max_regions"
-"""And here a number, if that is to override the graph's own limit on its regions."""
-
-NOT_A_TENSOR = "sequence"
-"""The `dtype` of ONNX's sequences, maps and optionals."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +169,7 @@ class Network:
                 found.update(filter(None, node.outputs))
         return found
 
-    def names(self) -> "Names":
+    def names(self) -> Names:
         """A source of names that no node or value here has."""
         return Names([*self.inputs, *self.constants, *self.producers, *(node.name for node in self.nodes)])
 
@@ -200,97 +190,6 @@ class Network:
     def part(self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Iterable[str]) -> "Network":
         return replace(self, nodes=tuple(nodes), inputs=tuple(inputs), outputs=tuple(outputs)).pruned()
 
-    def to_onnx(self) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
-        model = onnx.ModelProto(producer_name="amaranet", opset_import=opsets)
-        model.ir_version = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
-        if self.litert:
-            model.metadata_props.add(key=ARITHMETIC_KEY, value="litert")
-        if self.max_regions is not None:
-            model.metadata_props.add(key=REGIONS_KEY, value=str(self.max_regions))
-        graph, names = model.graph, self.names()
-        graph.name = "network"
-        graph.input.extend(helper.make_value_info(name, type_proto(self.blobs[name])) for name in self.inputs)
-        graph.output.extend(helper.make_value_info(name, type_proto(self.blobs[name])) for name in self.outputs)
-        for name, value in self.constants.items():
-            if name in self.quantised:
-                _store_quantised(graph, name, self.quantised[name], names)
-            else:
-                graph.initializer.append(numpy_helper.from_array(value, name))
-        graph.node.extend(node.to_proto() for node in self.nodes)
-        return model
-
 
 def _only(values: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in names}
-
-
-def _store_quantised(graph: onnx.GraphProto, name: str, constant: Quantised, names: "Names") -> None:
-    scale, zero_point = np.broadcast_arrays(constant.scale, constant.zero_point)
-    shape = (-1,) if scale.size > 1 else ()
-    parts = {"integers": constant.values, "scale": scale.reshape(shape), "zero_point": zero_point.reshape(shape)}
-    tensors = [numpy_helper.from_array(value, names.fresh(f"{name}_{part}")) for part, value in parts.items()]
-    graph.initializer.extend(tensors)
-    axis = {"axis": int(np.argmax(scale.shape))} if shape else {}
-    node = Node(names.fresh(f"{name}_dequantise"), "DequantizeLinear", tuple(t.name for t in tensors), (name,), axis)
-    graph.node.append(node.to_proto())
-
-
-def type_proto(blob: Blob) -> onnx.TypeProto:
-    """The shape (-1,) also stands for an unknown rank, so it promises nothing."""
-    shape = None if blob.shape == (-1,) else [size if size >= 0 else None for size in blob.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(blob.dtype)), shape)
-
-
-def blob_of(name: str, proto: onnx.TypeProto) -> Blob:
-    tensor = proto.tensor_type
-    if not tensor.elem_type:
-        return Blob(name, (-1,), NOT_A_TENSOR)
-    shape = tuple(max(size.dim_value, -1) if size.HasField("dim_value") else -1 for size in tensor.shape.dim)
-    return Blob(
-        name, shape if tensor.HasField("shape") else (-1,), helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    )
-
-
-class Names:
-    """Hands out names that have not been used."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
-
-    def fresh(self, wish: str) -> str:
-        name, count = wish, 1
-        while name in self._taken:
-            count += 1
-            name = f"{wish}_{count}"
-        self._taken.add(name)
-        return name
-
-
-class Draft:
-    """A network that a pass writes anew, node by node."""
-
-    def __init__(self, old: Network) -> None:
-        self.old = old
-        self.nodes: list[Node] = []
-        self.constants = dict(old.constants)
-        self.quantised = dict(old.quantised)
-        self.names = old.names()
-
-    def constant(self, wish: str, value: np.ndarray | Quantised) -> str:
-        name = self.names.fresh(wish)
-        if isinstance(value, Quantised):
-            self.quantised[name] = value
-            value = value.dequantised()
-        self.constants[name] = value
-        return name
-
-    def add(self, op: str, inputs: Sequence[str], output: str = "", name: str = "", **attributes: Any) -> str:
-        """Appends a node with one output, and returns that output's name."""
-        output = output or self.names.fresh(f"{name or inputs[0]}/{op}")
-        self.nodes.append(Node(name or self.names.fresh(f"{output}_node"), op, tuple(inputs), (output,), attributes))
-        return output
-
-    def finish(self) -> Network:
-        """The new values have no shapes until they are inferred."""
-        return replace(self.old, nodes=tuple(self.nodes), constants=self.constants, quantised=self.quantised).pruned()

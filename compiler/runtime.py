@@ -18,7 +18,7 @@ _node_session = lru_cache(maxsize=256)(open_session)
 
 
 @contextmanager
-def blaming(what: object) -> Iterator[None]:
+def on_onnx_runtime(what: object) -> Iterator[None]:
     """Turns ONNX Runtime's errors, which have no base class of their own, into an InputError about `what`."""
     try:
         yield
@@ -49,7 +49,7 @@ def run_node(node: Node, arguments: Sequence[Any], opsets: Mapping[str, int]) ->
         name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
         for name, value in feeds.items()
     }
-    with blaming(node):
+    with on_onnx_runtime(node):
         return list(_node_session(node_model(nameless, types, opsets).SerializeToString()).run(None, feeds))
 
 

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from amaranet.compiler.runtime import blaming
+from amaranet.compiler.runtime import on_onnx_runtime
 from amaranet.firmware.host import open_session
 
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm")
@@ -76,5 +76,5 @@ def _run(model: onnx.ModelProto, node: onnx.NodeProto, operands: Mapping[str, ND
     ]
     graph = helper.make_graph([node], node.name, inputs, list(map(helper.make_empty_tensor_value_info, node.output)))
     alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-    with blaming(f"layer {node.name!r}"):
+    with on_onnx_runtime(f"layer {node.name!r}"):
         return list(map(np.array, open_session(alone.SerializeToString()).run(None, dict(operands))))

@@ -8,7 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from amaranet.compiler import graph
-from amaranet.compiler.network import Names, Node
+from amaranet.compiler.names import Names
+from amaranet.compiler.network import Node
 from amaranet.compiler.partition import layout
 from amaranet.compiler.partition.arithmetic import CODES, Grid
 from amaranet.compiler.partition.layout import Arrangement, Moves, Shape

@@ -7,7 +7,8 @@ import numpy as np
 
 from amaranet.compiler import graph
 from amaranet.compiler.linear import count_macs
-from amaranet.compiler.network import Names, Network, Node
+from amaranet.compiler.names import Names
+from amaranet.compiler.network import Network, Node
 from amaranet.compiler.partition.arithmetic import requantisation
 from amaranet.compiler.rewrite.recurrent import activations_of, by_row, is_split
 from amaranet.firmware.cell import GATES, Cell, longest_slice

@@ -5,7 +5,9 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from amaranet.compiler.graph import Graph, Layer, Subgraph
-from amaranet.compiler.network import NOT_A_TENSOR, Names, Network, Node
+from amaranet.compiler.names import Names
+from amaranet.compiler.network import Network, Node
+from amaranet.compiler.onnx_form import NOT_A_TENSOR, to_onnx
 from amaranet.compiler.partition.place import Placement
 from amaranet.compiler.partition.recurrent import node_macs, recurrent_subgraph
 from amaranet.compiler.partition.regions import heads_of, host_reads, pooling_segment
@@ -13,7 +15,7 @@ from amaranet.compiler.partition.rules import SCALES
 from amaranet.compiler.partition.softmax import final_softmaxes
 from amaranet.compiler.rewrite.recurrent import is_split
 from amaranet.compiler.rewrite.regions import BOX_VALUES, most_regions
-from amaranet.compiler.runtime import blaming
+from amaranet.compiler.runtime import on_onnx_runtime
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
 from amaranet.firmware.segments import Blob, HostNode, HostSegment, OnHost, Port, Tensor
@@ -110,8 +112,9 @@ def _host_segment(network: Network, placement: Placement, nodes: list[Node]) -> 
     for name in outputs:
         if network.blobs[name].dtype == NOT_A_TENSOR:
             raise InputError(f"'{name}' is not a tensor, so it cannot pass between segments")
-    model = replace(network, max_regions=None).part(nodes, inputs, outputs).to_onnx().SerializeToString()
-    with blaming("the host's part of the model"):
+    part = replace(network, max_regions=None, gives_logits=False).part(nodes, inputs, outputs)
+    model = to_onnx(part).SerializeToString()
+    with on_onnx_runtime("the host's part of the model"):
         open_session(model)
     listed = [node for node in nodes if node.op not in SCALES.ops] or nodes
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from amaranet.compiler import linear
-from amaranet.compiler.network import Draft, Network, Node
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network, Node
 from amaranet.compiler.partition.elementwise import clamp_limits
 from amaranet.compiler.quantise.methods import Range
 from amaranet.compiler.quantise.plan import Plan

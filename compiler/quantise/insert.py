@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from amaranet.compiler.draft import Draft
 from amaranet.compiler.linear import has_constant_weights
-from amaranet.compiler.network import Draft, Network, Node
+from amaranet.compiler.network import Network, Node
 from amaranet.compiler.partition.arithmetic import Grid
 from amaranet.compiler.quantise.plan import Plan
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from amaranet.compiler.network import Network
-from amaranet.compiler.runtime import blaming
+from amaranet.compiler.onnx_form import to_onnx
+from amaranet.compiler.runtime import on_onnx_runtime
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
 from amaranet.firmware.segments import Blob
@@ -26,14 +27,14 @@ class Probe:
         self.names = list(dict.fromkeys(names))
         self._computed = [name for name in self.names if name not in network.inputs]
         if self._computed:
-            model = replace(network, outputs=tuple(self._computed)).pruned().to_onnx()
-            with blaming("the float model"):
+            model = to_onnx(replace(network, outputs=tuple(self._computed)).pruned())
+            with on_onnx_runtime("the float model"):
                 self._session = open_session(model.SerializeToString())
 
     def run(self, frame: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         values = {blob.name: _checked(blob, frame) for blob in self.inputs}
         if self._computed:
-            with blaming("the float model"):
+            with on_onnx_runtime("the float model"):
                 values.update(zip(self._computed, self._session.run(self._computed, values), strict=True))
         return {name: values[name] for name in self.names}
 

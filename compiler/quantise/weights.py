@@ -6,7 +6,8 @@ from math import prod
 import numpy as np
 
 from amaranet.compiler import linear
-from amaranet.compiler.network import Draft, Node, Quantised
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Node, Quantised
 from amaranet.compiler.partition.arithmetic import Grid
 from amaranet.compiler.quantise.compensation import Windows, rounded_with_compensation
 

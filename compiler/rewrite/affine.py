@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from amaranet.compiler import linear
+from amaranet.compiler.draft import Draft
 from amaranet.compiler.linear import Affine, affine_of
-from amaranet.compiler.network import Draft, Network, Node, Quantised
+from amaranet.compiler.network import Network, Node, Quantised
 
 
 def fold_affine_operators(network: Network) -> Network:

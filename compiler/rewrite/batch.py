@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from amaranet.compiler.network import Draft, Network
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network
+from amaranet.compiler.onnx_form import to_onnx
 from amaranet.compiler.rewrite.fold import fold_and_infer
-from amaranet.compiler.runtime import blaming
+from amaranet.compiler.runtime import on_onnx_runtime
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
 
@@ -50,9 +52,9 @@ def _frames_are_independent(single: Network, double: Network) -> bool:
     random = np.random.default_rng(0)
     blobs = [double.blobs[name] for name in double.inputs]
     feeds = {blob.name: random.uniform(0, 2, blob.shape).astype(blob.dtype) for blob in blobs}
-    with blaming("the model"):
-        together = open_session(double.to_onnx().SerializeToString()).run(None, feeds)
-        session = open_session(single.to_onnx().SerializeToString())
+    with on_onnx_runtime("the model"):
+        together = open_session(to_onnx(double).SerializeToString()).run(None, feeds)
+        session = open_session(to_onnx(single).SerializeToString())
         apart = [session.run(None, {name: value[i : i + 1] for name, value in feeds.items()}) for i in (0, 1)]
     for both, *each in zip(together, *apart, strict=True):
         expected = np.nan_to_num(both.astype(np.float32))

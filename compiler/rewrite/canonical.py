@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from amaranet.compiler.draft import Draft
 from amaranet.compiler.geometry import slides
-from amaranet.compiler.network import Draft, Network, Node, Quantised
+from amaranet.compiler.network import Network, Node, Quantised
 
 
 def canonicalise(network: Network) -> Network:

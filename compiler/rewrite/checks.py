@@ -4,7 +4,8 @@ import numpy as np
 
 from amaranet.compiler.importers import limits
 from amaranet.compiler.linear import LINEAR, affine_of
-from amaranet.compiler.network import NOT_A_TENSOR, Network, Node
+from amaranet.compiler.network import Network, Node
+from amaranet.compiler.onnx_form import NOT_A_TENSOR
 from amaranet.errors import InputError
 from amaranet.vision.files import shape_text
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from amaranet.compiler.network import Draft, Network, Node
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network, Node
 from amaranet.errors import InputError
 
 _MICROSOFT = "com.microsoft."

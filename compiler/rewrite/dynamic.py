@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from amaranet.compiler.network import Draft, Network, Node
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network, Node
 
 _FLOAT_FORMS = {"ConvInteger": ("Conv", 0), "MatMulInteger": ("MatMul", -1)}
 """With the axis along which the weights' zero point may vary."""

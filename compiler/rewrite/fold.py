@@ -8,8 +8,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from amaranet.compiler.draft import Draft
 from amaranet.compiler.importers import limits
-from amaranet.compiler.network import Draft, Network, Node, Quantised, along_one_axis, blob_of, type_proto
+from amaranet.compiler.network import Network, Node, Quantised, along_one_axis
+from amaranet.compiler.onnx_form import blob_of, type_proto
 from amaranet.compiler.rewrite.read import read_sparse_tensor, read_tensor
 from amaranet.compiler.rewrite.shapes import infer_outputs
 from amaranet.compiler.runtime import run_node

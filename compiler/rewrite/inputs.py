@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from amaranet.compiler.network import NOT_A_TENSOR, Network
+from amaranet.compiler.network import Network
+from amaranet.compiler.onnx_form import NOT_A_TENSOR
 from amaranet.errors import InputError
 from amaranet.vision.files import shape_text
 

@@ -3,7 +3,8 @@
 import onnx
 from onnx import helper, version_converter
 
-from amaranet.compiler.network import Draft, Network, Node
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network, Node
 from amaranet.compiler.runtime import supports_opset
 from amaranet.errors import InputError
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper
 
-from amaranet.compiler.network import Draft, Network
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network
 
 _OTHER_FLOATS = ("float16", "float64")
 

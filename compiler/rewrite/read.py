@@ -12,7 +12,9 @@ import onnx
 from onnx import inliner, numpy_helper
 
 from amaranet.compiler.importers import limits
-from amaranet.compiler.network import ARITHMETIC_KEY, OUTPUTS_KEY, REGIONS_KEY, Names, Network, Node, blob_of
+from amaranet.compiler.names import Names
+from amaranet.compiler.network import Network, Node
+from amaranet.compiler.onnx_form import ARITHMETIC_KEY, OUTPUTS_KEY, REGIONS_KEY, blob_of
 from amaranet.compiler.rewrite.opsets import at_known_opset, opset_of
 from amaranet.errors import InputError
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from amaranet.compiler.network import Draft, Network, Node, Quantised
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network, Node, Quantised
 from amaranet.compiler.rewrite.fold import fold_and_infer
 from amaranet.firmware.cell import GATES, Activation
 

@@ -8,8 +8,10 @@ from math import prod
 import numpy as np
 import onnx
 
+from amaranet.compiler.draft import Draft
 from amaranet.compiler.linear import LINEAR
-from amaranet.compiler.network import REGIONS_KEY, Draft, Network, Node, blob_of, type_proto
+from amaranet.compiler.network import Network, Node
+from amaranet.compiler.onnx_form import REGIONS_KEY, blob_of, type_proto
 from amaranet.compiler.partition.rules import HEAVY, Rule
 from amaranet.compiler.rewrite.fold import RESHAPES, Folder, fold_and_infer
 from amaranet.errors import InputError

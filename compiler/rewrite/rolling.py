@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from amaranet.compiler.network import Draft, Network, Node
+from amaranet.compiler.draft import Draft
+from amaranet.compiler.network import Network, Node
 from amaranet.compiler.rewrite.cell_steps import Step, steps_to
 from amaranet.compiler.rewrite.fold import fold_and_infer
 from amaranet.compiler.rewrite.read import in_order

@@ -7,8 +7,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from amaranet.compiler.geometry import slides
-from amaranet.compiler.network import Node, blob_of
-from amaranet.compiler.runtime import blaming, node_model
+from amaranet.compiler.network import Node
+from amaranet.compiler.onnx_form import blob_of
+from amaranet.compiler.runtime import node_model, on_onnx_runtime
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
 from amaranet.vision.files import shape_text
@@ -59,7 +60,7 @@ def _set_window_shape(node: Node, types: Types, outputs: Types) -> None:
 
 def _ask_runtime(node: Node, types: Types, opsets: Mapping[str, int]) -> Types:
     """For the operators that only ONNX Runtime knows; it also refuses those that nobody knows."""
-    with blaming(node):
+    with on_onnx_runtime(node):
         session = open_session(node_model(node, types, opsets).SerializeToString())
     outputs = {}
     for output in session.get_outputs():

@@ -7,6 +7,7 @@ import amaranet
 from amaranet import InputError
 from amaranet.compiler.frontend import normalise, quantise_model
 from amaranet.compiler.network import Node
+from amaranet.compiler.onnx_form import to_onnx
 from amaranet.firmware.cell import GATES
 from tests.compiler.agreement import run_onnx
 from tests.compiler.models import Net
@@ -164,7 +165,7 @@ def spelled_out(form, order=range(4), start=np.zeros, tied=True):
 def recurrent_nodes(model, feeds):
     """Of the normalised model, which must compute what the original does."""
     network = normalise(model)
-    for name, values in run_onnx(network.to_onnx(), feeds).items():
+    for name, values in run_onnx(to_onnx(network), feeds).items():
         np.testing.assert_allclose(values, run_onnx(model, feeds)[name], atol=1e-5)
     return [node.op for node in network.nodes if node.op in (*GATES, "Loop", "Tanh")]
 

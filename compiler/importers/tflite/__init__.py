@@ -12,6 +12,7 @@ from amaranet.compiler.importers.tflite import arithmetic, layers, movement
 from amaranet.compiler.importers.tflite.flatbuffer import Operator, Subgraph, Tensor, parse_subgraph
 from amaranet.compiler.importers.tflite.idioms import rejoin_idioms
 from amaranet.compiler.importers.tflite.translation import Translation
+from amaranet.compiler.onnx_form import ARITHMETIC_KEY
 from amaranet.errors import InputError
 from amaranet.vision.files import shape_text
 
@@ -52,7 +53,7 @@ def _translate(graph: Subgraph, input_shape: Sequence[int] | None, outputs: Sequ
         names[value] = tensor.name if tensor.name and tensor.name not in names.values() else value
     model = translation.builder.finish(list(names), names)
     if any(tensor.is_quantised for op in operators for tensor in op.outputs):
-        onnx.helper.set_model_props(model, {"amaranet.arithmetic": "litert"})
+        onnx.helper.set_model_props(model, {ARITHMETIC_KEY: "litert"})
     return model
 
 

@@ -1,0 +1,69 @@
+"""A Network as an ONNX model, and its blobs as ONNX's types. `rewrite/read.py` goes the other way."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from amaranet.compiler.names import Names
+from amaranet.compiler.network import Network, Node, Quantised
+from amaranet.firmware.segments import Blob
+
+ARITHMETIC_KEY = "amaranet.arithmetic"
+"""A model's metadata has "litert" here if its integers must equal those of LiteRT's reference kernels."""
+OUTPUTS_KEY = "amaranet.outputs"
+"""It has "logits" here if its outputs are only ever read through a sigmoid."""
+REGIONS_KEY = "amaranet.max_regions"
+"""And here a number, if that is to override the graph's own limit on its regions."""
+
+NOT_A_TENSOR = "sequence"
+"""The `dtype` of ONNX's sequences, maps and optionals."""
+
+
+def to_onnx(network: Network) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid(domain, version) for domain, version in network.opsets.items()]
+    model = onnx.ModelProto(producer_name="amaranet", opset_import=opsets)
+    model.ir_version = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+    if network.litert:
+        model.metadata_props.add(key=ARITHMETIC_KEY, value="litert")
+    if network.gives_logits:
+        model.metadata_props.add(key=OUTPUTS_KEY, value="logits")
+    if network.max_regions is not None:
+        model.metadata_props.add(key=REGIONS_KEY, value=str(network.max_regions))
+    graph, names = model.graph, network.names()
+    graph.name = "network"
+    graph.input.extend(helper.make_value_info(name, type_proto(network.blobs[name])) for name in network.inputs)
+    graph.output.extend(helper.make_value_info(name, type_proto(network.blobs[name])) for name in network.outputs)
+    for name, value in network.constants.items():
+        if name in network.quantised:
+            _store_quantised(graph, name, network.quantised[name], names)
+        else:
+            graph.initializer.append(numpy_helper.from_array(value, name))
+    graph.node.extend(node.to_proto() for node in network.nodes)
+    return model
+
+
+def _store_quantised(graph: onnx.GraphProto, name: str, constant: Quantised, names: Names) -> None:
+    scale, zero_point = np.broadcast_arrays(constant.scale, constant.zero_point)
+    shape = (-1,) if scale.size > 1 else ()
+    parts = {"integers": constant.values, "scale": scale.reshape(shape), "zero_point": zero_point.reshape(shape)}
+    tensors = [numpy_helper.from_array(value, names.fresh(f"{name}_{part}")) for part, value in parts.items()]
+    graph.initializer.extend(tensors)
+    axis = {"axis": int(np.argmax(scale.shape))} if shape else {}
+    node = Node(names.fresh(f"{name}_dequantise"), "DequantizeLinear", tuple(t.name for t in tensors), (name,), axis)
+    graph.node.append(node.to_proto())
+
+
+def type_proto(blob: Blob) -> onnx.TypeProto:
+    """The shape (-1,) also stands for an unknown rank, so it promises nothing."""
+    shape = None if blob.shape == (-1,) else [size if size >= 0 else None for size in blob.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(blob.dtype)), shape)
+
+
+def blob_of(name: str, proto: onnx.TypeProto) -> Blob:
+    tensor = proto.tensor_type
+    if not tensor.elem_type:
+        return Blob(name, (-1,), NOT_A_TENSOR)
+    shape = tuple(max(size.dim_value, -1) if size.HasField("dim_value") else -1 for size in tensor.shape.dim)
+    return Blob(
+        name, shape if tensor.HasField("shape") else (-1,), helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    )
