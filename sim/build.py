@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -14,6 +13,7 @@ from amaranet.errors import ToolError
 from amaranet.hw.config import Config
 from amaranet.hw.verilog_cache import accelerator_source
 from amaranet.sim.toolchain import find_toolchain
+from amaranet.subprocesses import run_program
 
 FAST_FLAGS = (
     "-O3",
@@ -118,9 +118,7 @@ def verilate(what: str, top: str, files: Mapping[str, str | bytes], flags: Seque
         log = folder / "build.log"
         with log.open("w") as output:
             jobs = ["-j", str(os.cpu_count() or 1)]
-            result = subprocess.run(
-                command + jobs, cwd=work, env=toolchain.environment, stdout=output, stderr=output, check=False
-            )
+            result = run_program(command + jobs, cwd=work, env=toolchain.environment, stdout=output, stderr=output)
         if result.returncode:
             raise BuildError(f"Verilator could not build the simulator: see {log}")
         shutil.rmtree(work)

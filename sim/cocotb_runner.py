@@ -3,9 +3,8 @@
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from amaranet.errors import HardwareError, ToolError
 from amaranet.files import PathLike
 from amaranet.hw.config_file import ConfigSource, load_config
 from amaranet.sim.build import build_cocotb_bench, build_cocotb_design
+from amaranet.subprocesses import ProcessGroup
 
 if TYPE_CHECKING:
     from amaranth.lib import wiring
@@ -66,8 +66,8 @@ def simulation(
     libpython = find_libpython.find_libpython()
     if libpython is None:
         raise ToolError("cocotb needs libpython, which this Python lacks: install it, or use the verilator backend")
-    with tempfile.TemporaryDirectory(prefix="amaranet-") as scratch:
-        results = Path(scratch) / "results.xml"
+    with closing(ProcessGroup()) as group:
+        results = group.scratch / "results.xml"
         environment = {
             **os.environ,
             "GPI_USERS": f"{libpython};{cocotb.pygpi_entry_point()}",
@@ -81,11 +81,4 @@ def simulation(
             **(variables or {}),
         }
         command = [str(simulator), *(["--trace", "--trace-file", os.fspath(wave)] if wave else [])]
-        process = subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=descriptors
-        )
-        try:
-            yield process, results
-        finally:
-            process.kill()
-            process.wait()
+        yield group.start(command, env=environment, stdout=output, stderr=output, pass_fds=descriptors), results

@@ -7,6 +7,7 @@ from importlib import import_module
 
 import typer
 
+from amaranet.cli.signals import interruptible
 from amaranet.errors import AmaranetError, AmaranetWarning, InputError
 
 app = typer.Typer(
@@ -21,7 +22,9 @@ _COMMANDS = (
     *("sweep", "verilog", "synth", "build", "doctor"),
 )
 for _name in _COMMANDS:
-    app.command(_name)(import_module(f"amaranet.cli.{_name}").command)
+    _command = import_module(f"amaranet.cli.{_name}").command
+    # The list of commands would otherwise cut each summary short.
+    app.command(_name, short_help=_command.__doc__)(_command)
 
 
 class _Notices(logging.Handler):
@@ -35,7 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings():
+        with interruptible(), warnings.catch_warnings():
             warnings.simplefilter("default", AmaranetWarning)
             warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
             app(arguments, prog_name="amaranet")

@@ -1,13 +1,12 @@
-"""A process that runs one task on item after item. It leads a process group, which ends when its parent does."""
+"""A process that runs one task on item after item."""
 
 import logging
 import os
 import pickle
 import signal
-import sys
-import threading
 import traceback
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -33,16 +32,15 @@ def attempt(task: Task, item: Any) -> Outcome:
 
 
 def serve(descriptor: int, log_level: int) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("amaranet").setLevel(log_level)
     connection = Connection(descriptor)
-    try:
+    with suppress(EOFError, ConnectionError):
         task = pickle.loads(connection.recv_bytes())
         while connection.poll(_IDLE_SECONDS):
             connection.send(_answer(task, connection.recv()))
-    except (EOFError, ConnectionError):
-        _end()
+    # Its ProcessGroup's guard would otherwise wait for as long as the parent lives.
+    os.killpg(0, signal.SIGTERM)
 
 
 def _answer(task: Task, item: Any) -> Outcome | AmaranetError:
@@ -52,13 +50,3 @@ def _answer(task: Task, item: Any) -> Outcome | AmaranetError:
         return error
     except Exception:
         return ToolError(f"a worker failed:\n{traceback.format_exc()}")
-
-
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    _end()
-
-
-def _end() -> None:
-    """With any compiler or simulator that it has started."""
-    os.killpg(os.getpid(), signal.SIGKILL)

@@ -6,19 +6,15 @@ process dies; and they run the user's main script again.
 
 import logging
 import os
-import shutil
-import signal
-import subprocess
 import sys
-import tempfile
 import threading
-from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
 from amaranet.errors import AmaranetError, ToolError
 from amaranet.jobs.child import Outcome
 from amaranet.jobs.task import Parcel
+from amaranet.subprocesses import ProcessGroup
 
 _ATTEMPTS = 3
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -28,16 +24,14 @@ _PROGRAM = "import sys; from amaranet.jobs.child import serve; serve(*map(int, s
 class _Process:
     def __init__(self, parcel: Parcel) -> None:
         self._unsent = [parcel.pickled]
-        self._scratch = tempfile.mkdtemp(prefix="amaranet-")
+        self._group = ProcessGroup()
         self._connection, theirs = Pipe()
         level = logging.getLogger("amaranet").getEffectiveLevel()
         with theirs:
-            self._process = subprocess.Popen(
+            self._process = self._group.start(
                 [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), str(level)],
-                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._scratch},
-                stdin=subprocess.PIPE,
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 pass_fds=[theirs.fileno()],
-                process_group=0,
             )
 
     def has_ended(self) -> bool:
@@ -51,11 +45,7 @@ class _Process:
         return self._connection.recv()
 
     def kill(self) -> int:
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.communicate()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._group.close()
         return self._process.returncode
 
 

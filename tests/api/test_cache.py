@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from amaranet.cache import cached_folder
+from amaranet.errors import ToolError
 
 
 @pytest.fixture(autouse=True)
@@ -18,12 +19,14 @@ def test_a_folder_is_filled_once_for_each_set_of_inputs():
     assert sorted(filled) == sorted(folders) and len(folders) == 2
 
 
-def test_an_interrupted_build_is_done_again_from_nothing():
+@pytest.mark.parametrize(("error", "left"), [(KeyboardInterrupt, 0), (ToolError, 1)])
+def test_an_unfinished_build_is_done_again_from_nothing(error, left, tmp_path):
     def interrupted(folder):
         (folder / "half").touch()
-        raise KeyboardInterrupt
+        raise error
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(error):
         cached_folder("test", [], interrupted)
+    assert len(list(tmp_path.glob("*/half"))) == left
     folder = cached_folder("test", [], lambda folder: (folder / "whole").touch())
     assert [path.name for path in folder.glob("[!.]*")] == ["whole"]

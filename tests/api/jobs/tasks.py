@@ -3,13 +3,13 @@
 import os
 import signal
 import subprocess
-import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.jobs import open_job, open_workers
+from tests.processes import until
 
 
 @dataclass
@@ -46,13 +46,6 @@ def squares(folder, count, jobs=None, cluster=None):
 def runs(folder):
     """The item, the process and its parent."""
     return [tuple(map(int, line.split())) for line in (folder / "ran").read_text().splitlines()]
-
-
-def until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def hanging(folder):

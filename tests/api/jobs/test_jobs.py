@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from distributed import Client
 from PIL import Image
@@ -18,9 +17,10 @@ from amaranet.cache import cache_root
 from amaranet.errors import AmaranetWarning, InputError, ToolError
 from amaranet.jobs import cluster as on_dask
 from amaranet.jobs.task import Parcel
-from tests.api.jobs.tasks import hanging, runs, squares, until
+from tests.api.jobs.tasks import hanging, runs, squares
 from tests.api.test_evaluation import COLOURS, colour_classifier
 from tests.hardware import TINY
+from tests.processes import have_ended, until
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3]), "AMARANET_CACHE": str(cache_root())}
 SQUARES = [n * n for n in range(8)]
@@ -72,16 +72,6 @@ def where(request):
 def journal(tmp_path, monkeypatch):
     monkeypatch.setenv("AMARANET_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache/jobs"
-
-
-def have_ended(pids):
-    def has_ended(pid):
-        try:
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    return all(map(has_ended, pids))
 
 
 def test_results_and_warnings_come_back_though_a_process_dies(where, journal, tmp_path):
