@@ -109,6 +109,8 @@ class Network:
     opsets: Mapping[str, int]
     quantised: Mapping[str, Quantised] = field(default_factory=dict)
     """The integers behind those constants that came through a DequantizeLinear."""
+    vectors: frozenset[str] = frozenset()
+    """The values that are known to have one axis. For any other, a blob's shape of (-1,) is an unknown rank."""
     litert: bool = False
     max_regions: int | None = None
     gives_logits: bool = False

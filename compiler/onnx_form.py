@@ -31,8 +31,10 @@ def to_onnx(network: Network) -> onnx.ModelProto:
         model.metadata_props.add(key=REGIONS_KEY, value=str(network.max_regions))
     graph, names = model.graph, network.names()
     graph.name = "network"
-    graph.input.extend(helper.make_value_info(name, type_proto(network.blobs[name])) for name in network.inputs)
-    graph.output.extend(helper.make_value_info(name, type_proto(network.blobs[name])) for name in network.outputs)
+    for values, ends in ((graph.input, network.inputs), (graph.output, network.outputs)):
+        values.extend(
+            helper.make_value_info(name, type_proto(network.blobs[name], name in network.vectors)) for name in ends
+        )
     for name, value in network.constants.items():
         if name in network.quantised:
             _store_quantised(graph, name, network.quantised[name], names)
@@ -53,9 +55,9 @@ def _store_quantised(graph: onnx.GraphProto, name: str, constant: Quantised, nam
     graph.node.append(node.to_proto())
 
 
-def type_proto(blob: Blob) -> onnx.TypeProto:
-    """The shape (-1,) also stands for an unknown rank, so it promises nothing."""
-    shape = None if blob.shape == (-1,) else [size if size >= 0 else None for size in blob.shape]
+def type_proto(blob: Blob, is_vector: bool = False) -> onnx.TypeProto:
+    """The shape (-1,) also stands for an unknown rank, so alone it promises nothing."""
+    shape = None if blob.shape == (-1,) and not is_vector else [size if size >= 0 else None for size in blob.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(blob.dtype)), shape)
 
 

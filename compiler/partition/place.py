@@ -61,6 +61,8 @@ def check_node(network: Network, node: Node) -> None:
     )
     require(keeps_regions_apart(network, node), Rule.STATIC_SHAPE)
     require(network.variables(node), Rule.OPERATOR)
+    # Looking a constant up, as proposals do their anchors, moves none of the accelerator's values.
+    require(node.op not in rules.MOVEMENTS.ops or node.inputs[0] not in network.constants, Rule.CONSTANT_PARAMETERS)
 
 
 def place(network: Network) -> Placement:

@@ -44,7 +44,21 @@ def _does_nothing(network: Network, node: Node) -> bool:
         return not mask_is_used and not trains
     if node.op in ("Cast", "CastLike") and node.inputs[0] in network.blobs:
         return network.blobs[node.inputs[0]].dtype == network.blobs[node.output].dtype
+    if node.op == "Pad":
+        return not np.any(network.constants.get(node.inputs[1], 1))
+    if node.op == "Resize":
+        return _keeps_size(network, node)
     return node.op in ("Sum", "Concat") and len(node.inputs) == 1
+
+
+def _keeps_size(network: Network, resize: Node) -> bool:
+    """As torchvision's detectors resize an image that already has their size."""
+    if resize.attributes.get("coordinate_transformation_mode", "").startswith("tf_"):
+        return False
+    if not resize.input(3):
+        return bool(np.all(network.constants.get(resize.input(2), 0) == 1))
+    same = network.is_static(resize.output) and network.shape(resize.output) == network.shape(resize.inputs[0])
+    return same and resize.attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
 
 
 def _always_chosen(network: Network, node: Node) -> str:

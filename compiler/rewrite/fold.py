@@ -14,6 +14,7 @@ from amaranet.compiler.network import Network, Node, Quantised, along_one_axis
 from amaranet.compiler.onnx_form import blob_of, type_proto
 from amaranet.compiler.rewrite.read import read_sparse_tensor, read_tensor
 from amaranet.compiler.rewrite.shapes import infer_outputs
+from amaranet.compiler.rewrite.sizes import Sizes
 from amaranet.compiler.runtime import run_node
 from amaranet.errors import InputError
 from amaranet.vision.files import shape_text
@@ -36,7 +37,9 @@ def fold_and_infer(network: Network) -> Network:
             folder.types[name] = _type_of(value)
             identity = Node(folder.names.fresh(name), "Identity", (folder.constant(name, value),), (name,))
             folder.nodes.insert(0, identity)
-    return replace(folder.finish(), blobs={name: blob_of(name, kind) for name, kind in folder.types.items()})
+    blobs = {name: blob_of(name, kind) for name, kind in folder.types.items()}
+    vectors = frozenset(name for name, kind in folder.types.items() if len(kind.tensor_type.shape.dim) == 1)
+    return replace(folder.finish(), blobs=blobs, vectors=vectors)
 
 
 def _type_of(value: np.ndarray) -> onnx.TypeProto:
@@ -48,6 +51,7 @@ class Folder(Draft):
         super().__init__(network)
         self.types = {name: type_proto(network.blobs[name]) for name in network.inputs}
         self.waiting = deque(network.nodes)
+        self._sizes = Sizes(self.constants, network.opsets)
 
     def take(self, node: Node) -> None:
         if node.op == "Constant":
@@ -58,12 +62,14 @@ class Folder(Draft):
             return
         types = {n: _type_of(self.constants[n]) if n in self.constants else self.types[n] for n in node.reads}
         outputs = infer_outputs(node, types, self.constants, self.old.opsets)
+        self._sizes.refine(node, outputs)
         first = blob_of("", types[node.inputs[0]]).shape if node.input(0) else (-1,)
         if node.op == "Reshape":
             _check_reshape(node, first, blob_of("", outputs[node.output]).shape)
-        if node.op in ("Shape", "Size") and -1 not in first:
-            sizes = first[node.attributes.get("start") : node.attributes.get("end")]
-            self.constants[node.output] = np.array(sizes if node.op == "Shape" else prod(sizes), np.int64)
+        if node.op == "Size" and -1 not in first:
+            self.constants[node.output] = np.array(prod(first), np.int64)
+        elif (sizes := self._sizes.follow(node, types)) is not None:
+            self.constants[node.output] = sizes
         elif not self._fold(node, [outputs[name] for name in node.outputs if name]):
             self.nodes.append(node)
             self.types.update({name: outputs[name] for name in node.outputs if name})

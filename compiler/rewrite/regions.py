@@ -107,9 +107,8 @@ def _limits(network: Network, pools: list[Node]) -> list[tuple[Node, int]]:
     before -= network.downstream_of(pools)
     nodes = [node for node in network.nodes if before.intersection(node.outputs)]
     suppressions = [node for node in nodes if node.op == "NonMaxSuppression" and node.input(2) in network.constants]
-    if not suppressions:
-        return [(node, 1) for node in nodes if node.op == "TopK" and node.inputs[1] in network.constants]
-    after = network.downstream_of(suppressions)
+    # torchvision's NMS is in a branch, which a frame with no boxes skips, and has no limit but the slice after it.
+    after = network.downstream_of([*suppressions, *filter(_branches_to_nms, nodes)])
 
     def keeps_first_rows(node: Node) -> bool:
         starts, ends, axes = (
@@ -118,7 +117,14 @@ def _limits(network: Network, pools: list[Node]) -> list[tuple[Node, int]]:
         plain = starts.tolist() == axes.tolist() == [0] and 0 < ends[0] < 2**31 - 1
         return plain and node.inputs[0] in after and network.blobs[node.inputs[0]].shape[0] < 0
 
-    return [(node, 2) for node in (*suppressions, *(n for n in nodes if n.op == "Slice" and keeps_first_rows(n)))]
+    slices = [node for node in nodes if node.op == "Slice" and keeps_first_rows(node)]
+    ranked = [(node, 1) for node in nodes if node.op == "TopK" and node.inputs[1] in network.constants]
+    return [(node, 2) for node in (*suppressions, *slices)] or ranked
+
+
+def _branches_to_nms(node: Node) -> bool:
+    branches = node.attributes.values() if node.op == "If" else ()
+    return any(inner.op_type == "NonMaxSuppression" for branch in branches for inner in branch.node)
 
 
 def _with_limit(network: Network, pools: list[Node], most: int) -> Network:
@@ -170,9 +176,10 @@ class _Trial(Folder):
         self._count, self._after = count, network.downstream_of(pools)
         self._seeds: dict[str, tuple[int, ...]] = {name: () for pool in pools for name in pool.inputs[2:]}
         self._seeds |= {pool.inputs[1]: (BOX_VALUES[pool.op],) for pool in pools}
-        # A head may read regions that were gathered from several levels.
-        heads = (node.inputs[0] for node in network.nodes if node.op in (*LINEAR, "MatMul", "Flatten"))
-        self._heads = {name for name in heads if name in self._after}
+        # A head may read regions that were gathered from several levels, and may round them first.
+        heads = {node.inputs[0] for node in network.nodes if node.op in (*LINEAR, "MatMul", "Flatten")}
+        pooled = {network.shape(pool.output)[1:] for pool in pools} - {()}
+        self._heads = {name for name in self._after if name in heads or network.shape(name)[1:] in pooled}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         self._seed(self.old.inputs)
