@@ -15,6 +15,7 @@ from amaranet.files import write_bytes
 from amaranet.hw.boards.zynq import ZYNQ_7000, ZYNQ_ULTRASCALE, Family
 from amaranet.hw.config import Config
 from amaranet.hw.export import write_verilog
+from amaranet.subprocesses import run_program
 
 _ARGUMENTS = ("-mode", "batch", "-nojournal", "-source", "build.tcl")
 _PRODUCTS = ("amaranet.bit", "amaranet.hwh", "timing.json", "timing.txt", "utilisation.txt", "vivado.log")
@@ -72,15 +73,8 @@ def _run(vivado: str, folder: Path) -> dict[str, Any]:
     _log.info("Running Vivado; its log is %s", log)
     for name in _PRODUCTS:
         (folder / name).unlink(missing_ok=True)
-    result = subprocess.run(
-        [vivado, *_ARGUMENTS],
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        check=False,
+    result = run_program(
+        [vivado, *_ARGUMENTS], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
     if result.returncode or not (folder / "amaranet.bit").exists():
         lines = result.stdout.strip().splitlines() or [f"it ended with status {result.returncode}"]
