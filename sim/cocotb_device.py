@@ -8,10 +8,9 @@ from cocotb.triggers import ClockCycles, FallingEdge, First, RisingEdge, Timer
 
 from amaranet.errors import HardwareError
 from amaranet.hw.memory_timing import STANDARD_MEMORY, MemoryTiming
-from amaranet.sim.device import SimulatedDevice
+from amaranet.sim.device import CLOCK_NS, SimulatedDevice
 from amaranet.sim.model import Model
 
-_CLOCK_NS = 10
 _PATIENCE = 64
 
 
@@ -81,5 +80,5 @@ class CocotbDevice(SimulatedDevice):
     async def _advance(self, cycles: int) -> bool:
         irq = self._dut.irq
         if not irq.value:
-            await First(RisingEdge(irq), Timer(cycles * _CLOCK_NS, "ns"))
+            await First(RisingEdge(irq), Timer(cycles * CLOCK_NS, "ns"))
         return bool(irq.value)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from amaranet.sim.model import Model
 
+CLOCK_NS = 10
+"""The period of harness/bench.sv's clock, and of a waveform's."""
 _CYCLES_BETWEEN_REPORTS = 50_000
 
 

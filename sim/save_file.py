@@ -8,8 +8,9 @@ from vcd.gtkw import GTKWFlag, GTKWSave
 
 from amaranet.files import write_bytes
 from amaranet.hw.commands import Queue
+from amaranet.sim.device import CLOCK_NS
 from amaranet.sim.signals import NAME_SUFFIX, Signals, text_width
-from amaranet.sim.watched_device import CLOCK_NS, LABEL_BYTES
+from amaranet.sim.watched_device import LABEL_BYTES
 
 _BENCH = "TOP.bench."
 _VIEW_CYCLES = 24

@@ -19,7 +19,6 @@ from amaranet.sim.build import build_watched_library
 from amaranet.sim.signals import Signals
 from amaranet.sim.verilator_device import VerilatorDevice
 
-CLOCK_NS = 10
 LABEL_BYTES = 48
 
 

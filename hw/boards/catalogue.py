@@ -11,7 +11,7 @@ from amaranet.hw.boards.vivado import ZYNQ_BOARDS
 from amaranet.hw.config import KIB, MOST_CORES, Config
 
 
-class Board(Protocol):
+class BoardDesign(Protocol):
     @property
     def preset(self) -> str:
         """The largest that fits."""
@@ -38,7 +38,7 @@ class Room:
         return {name: amount - cores * self.surroundings.get(name, 0) for name, amount in self.part.items()}
 
 
-BOARDS: dict[str, Board] = {"ulx3s": Ulx3s(), **ZYNQ_BOARDS}
+BOARDS: dict[str, BoardDesign] = {"ulx3s": Ulx3s(), **ZYNQ_BOARDS}
 
 _SMARTCONNECT = {"lut": 4000, "ff": 6000}
 """An allowance for Vivado's interconnect, which has not been measured."""
@@ -58,7 +58,7 @@ ROOMS = {
 }
 
 
-def find_board(name: str) -> Board:
+def find_board(name: str) -> BoardDesign:
     if name.lower() not in BOARDS:
         raise InputError(f"--board is one of {', '.join(BOARDS)}, not {name!r}")
     return BOARDS[name.lower()]

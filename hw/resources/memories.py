@@ -30,7 +30,7 @@ class _Cell:
 
 
 @dataclass(frozen=True)
-class Mapping:
+class MappedRam:
     resource: str
     amount: float
     mux_bits: int
@@ -59,15 +59,15 @@ _CELLS = {
 
 
 @cache
-def map_ram(ram: Ram, target: str) -> Mapping:
-    def priced(cell: _Cell) -> tuple[float, Mapping]:
+def map_ram(ram: Ram, target: str) -> MappedRam:
+    def priced(cell: _Cell) -> tuple[float, MappedRam]:
         slices, byte = ceil(ram.depth / cell.depth), cell.byte or cell.width
         cells = ceil(slices * ceil(ram.width / byte) * byte / cell.width)
         # LUT RAM is priced by the bits that are used.
         charged = slices * ram.width / cell.width if cell.resource == "lut" and target != "ecp5" else cells
         mux_bits = (slices - 1) * ram.width
         price = charged * cell.price + _MUX_PRICE * (mux_bits + slices * (slices > 1))
-        return price, Mapping(cell.resource, cells * cell.amount, mux_bits)
+        return price, MappedRam(cell.resource, cells * cell.amount, mux_bits)
 
     wanted = ram.resource if ram.read_is_clocked else "lut"
     usable = (cell for cell in _CELLS[target] if ram.has_one_address or not cell.needs_one_address)
