@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import onnx
 
@@ -15,8 +15,6 @@ from amaranet.compiler.partition.recurrent import node_macs
 from amaranet.compiler.partition.regions import host_reads
 from amaranet.compiler.partition.rules import Rule
 from amaranet.compiler.partition.segments import make_graph
-from amaranet.compiler.quantise.methods import DEFAULT_METHOD, Range
-from amaranet.compiler.quantise.observe import Calibration
 from amaranet.compiler.quantise.plan import first_plan
 from amaranet.compiler.quantise.trial import settled, with_made_up_scales
 from amaranet.compiler.rewrite.inputs import InputShapes
@@ -43,18 +41,12 @@ class Explanation:
 
 
 def explain(
-    model: onnx.ModelProto,
-    *,
-    input_shapes: InputShapes = None,
-    outputs: Sequence[str] | None = None,
-    calibration: Calibration | None = None,
-    ranges: Mapping[str, Range] | None = None,
-    method: str = DEFAULT_METHOD,
+    model: onnx.ModelProto, input_shapes: InputShapes = None, outputs: Sequence[str] | None = None, **scaling: Any
 ) -> Explanation:
-    """Takes what `build_graph` takes, but needs no calibration: only the rule on shared ranges depends on that."""
+    """`scaling` is for `with_scales`. No calibration is needed: only the rule on shared ranges depends on that."""
     network = normalise(model, input_shapes, outputs)
-    if has_scales := network.has_scales or calibration is not None or ranges is not None:
-        network = with_scales(network, calibration, ranges, method)
+    if has_scales := network.has_scales or any(scaling.get(key) is not None for key in ("calibration", "ranges")):
+        network = with_scales(network, **scaling)
     else:
         network = with_made_up_scales(settled(first_plan(network)))
     placement = place(network)

@@ -72,7 +72,10 @@ def normalise(
 
 
 def with_scales(
-    network: Network, calibration: Calibration | None, ranges: Mapping[str, Range] | None, method: str
+    network: Network,
+    calibration: Calibration | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    method: str = DEFAULT_METHOD,
 ) -> Network:
     if network.has_scales:
         return complete(network, calibration, method)

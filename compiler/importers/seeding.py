@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from amaranet.compiler.runtime import on_onnx_runtime
-from amaranet.firmware.host import open_session
+from amaranet.compiler.network import Node
+from amaranet.compiler.runtime import run_node
 
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm")
 _FEWEST_SAMPLES = 16
@@ -70,11 +70,5 @@ def _seed_layer(
 
 
 def _run(model: onnx.ModelProto, node: onnx.NodeProto, operands: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-        for name, value in operands.items()
-    ]
-    graph = helper.make_graph([node], node.name, inputs, list(map(helper.make_empty_tensor_value_info, node.output)))
-    alone = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-    with on_onnx_runtime(f"layer {node.name!r}"):
-        return list(map(np.array, open_session(alone.SerializeToString()).run(None, dict(operands))))
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    return run_node(Node.from_proto(node), [operands.get(name) for name in node.input], opsets)

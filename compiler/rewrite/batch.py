@@ -58,8 +58,7 @@ def _frames_are_independent(single: Network, double: Network) -> bool:
         apart = [session.run(None, {name: value[i : i + 1] for name, value in feeds.items()}) for i in (0, 1)]
     for both, *each in zip(together, *apart, strict=True):
         expected = np.nan_to_num(both.astype(np.float32))
-        if np.abs(np.nan_to_num(np.concatenate(each)) - expected).max(initial=0) > 0.01 * np.abs(expected).max(
-            initial=0
-        ):
+        error = np.abs(np.nan_to_num(np.concatenate(each)) - expected)
+        if error.max(initial=0) > 0.01 * np.abs(expected).max(initial=0):
             return False
     return True

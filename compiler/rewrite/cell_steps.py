@@ -119,8 +119,9 @@ def _blends(tracer: Tracer, output: Selection) -> Iterator[tuple[Selection, Sele
             if (parts := tracer.operands(other, "Sub")) and parts[1].is_same(second):
                 yield z, parts[0], second
             for rest, n in _pairs(tracer, second, "Mul"):
-                if (parts := tracer.operands(rest, "Sub")) and z.is_same(parts[1]):
-                    yield from [(z, other, n)] * bool(np.all(tracer.constant(parts[0]) == 1))
+                parts = tracer.operands(rest, "Sub")
+                if parts and z.is_same(parts[1]) and np.all(tracer.constant(parts[0]) == 1):
+                    yield z, other, n
 
 
 def _resets(

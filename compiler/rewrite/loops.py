@@ -32,7 +32,10 @@ class _Unroller(Folder):
     def without(self, loop: Node) -> Network:
         while self.waiting:
             node = self.waiting.popleft()
-            self._unroll(node) if node is loop else self.take(node)
+            if node is loop:
+                self._unroll(node)
+            else:
+                self.take(node)
         return self.finish()
 
     def _unroll(self, loop: Node) -> None:

@@ -30,8 +30,9 @@ ONLY_ON_THE_HOST = {
     *("And", "Celu", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Not", "Or"),
     *("Where", "Xor", "DepthToSpace", "Pad", "Tile", "QuantizeLinear", "DequantizeLinear"),
 }
+# An output may be out by 2% of its peak. This one's inputs reach 18 and its peak is 0.39: rounding them costs 1.3%.
+TOLERANCES = {"test_gru_seq_length": 0.04}
 LEFT_OUT = {
-    "test_gru_seq_length": "its sums reach 60 where 1 matters, which 8-bit inputs and weights cannot give",
     "test_negative_pad_axes": "ONNX's shape inference refuses its int32 axes",
     "test_gemm_high_rank_transpose": "it is newer than ONNX Runtime, and ONNX's converter has no older form of it",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ONNX Runtime gets it wrong",
@@ -104,7 +105,7 @@ def check_case(case):
         )
         assert (ours.shape, ours.dtype) == (wanted.shape, wanted.dtype), case.name
         wanted = wanted.astype(float)
-        allowed = 0.02 * np.abs(wanted).max(initial=0) + 1e-6
+        allowed = TOLERANCES.get(case.name, 0.02) * np.abs(wanted).max(initial=0) + 1e-6
         if model.graph.node[0].op_type in rules.FUNCTIONS.ops:
             allowed = allowed + np.abs(best - wanted)
         assert (np.abs(ours - wanted) <= allowed).all(), case.name
