@@ -5,8 +5,10 @@ from typing import Any
 from amaranet.compiler import frontend
 from amaranet.compiler.explain import Explanation, explain
 from amaranet.compiler.importers import limits
+from amaranet.compiler.importers.blame import blaming
 from amaranet.compiler.partition.rules import COMMON_RULES, FAMILIES, Rule
-from amaranet.models import frontend_arguments, naming, open_model
+from amaranet.compiling import with_task_defaults
+from amaranet.models import cut_arguments, open_model, scale_arguments
 from amaranet.options import Options
 
 Table = tuple[list[str], list[list[str]]]
@@ -16,9 +18,9 @@ Table = tuple[list[str], list[list[str]]]
 def check(model: object, **options: Any) -> Explanation:
     """Where each of a model's nodes would run, and why. `options` are as for `compile`, but none is needed."""
     settings = Options(**options)
-    opened = open_model(model, settings)
-    with naming(opened):
-        explanation = explain(opened.onnx, **frontend_arguments(opened, settings))
+    opened = with_task_defaults(open_model(model, settings), settings)
+    with blaming(opened.name):
+        explanation = explain(opened.onnx, **cut_arguments(settings), **scale_arguments(opened, settings))
         if settings.strict:
             frontend.refuse_host_segments(explanation.graph)
     return explanation

@@ -11,6 +11,7 @@ from onnx import TensorProto
 from amaranet.compiler import frontend, stages
 from amaranet.compiler.backend import build_program
 from amaranet.compiler.graph import Graph
+from amaranet.compiler.importers.blame import blaming
 from amaranet.compiler.lower.passes import Lowered
 from amaranet.compiler.onnx_form import OUTPUTS_KEY
 from amaranet.compiler.schedule.choices import Aim, Group
@@ -22,8 +23,8 @@ from amaranet.errors import InputError
 from amaranet.files import write_bytes
 from amaranet.firmware.program import Program
 from amaranet.hw.config_file import load_config
-from amaranet.inputs import described
-from amaranet.models import Model, build_graph, frontend_arguments, naming, open_model
+from amaranet.inputs import check_preprocessing
+from amaranet.models import Model, build_graph, cut_arguments, open_model, scale_arguments
 from amaranet.options import Options
 from amaranet.tasks import check_decoding, task_preprocessing, with_task
 
@@ -41,8 +42,6 @@ def compile_opened(model: Model, options: Options, fallback: Any = None) -> Prog
         raise InputError(f"{options.dump_schedule}: a schedule's name must end in .toml")
     check_decoding(options.task, options)
     model = with_task_defaults(model, options)
-    if options.calibrate is not None and options.yuv_size:
-        options = replace(options, calibrate=described(options.calibrate, replace(options, roi=None)))
     config = load_config(options.config or "default", options.cores)
     goal = Goal(config, options.memory(), cast(Aim, options.optimise), options.batch)
     given = ScheduleFile(Path(options.schedule), options.auto_spill) if options.schedule else None
@@ -54,17 +53,18 @@ def compile_opened(model: Model, options: Options, fallback: Any = None) -> Prog
         return chosen
 
     graph = build_graph(model, options, fallback)
-    with naming(model):
+    with blaming(model.name):
         program = build_program(graph, options.name or Path(model.name).stem, goal, scheduler)
         if given:
             given.check_all_used()
     if options.dump_schedule:
         write_bytes(Path(options.dump_schedule), dump_schedule(groups, goal).encode())
     if options.dump_graph:
-        _dump_stages(Path(options.dump_graph), model, frontend_arguments(model, options, fallback), graph, groups)
+        _dump_stages(Path(options.dump_graph), model, options, fallback, graph, groups)
     about: dict[str, Any] = {"labels": model.labels, "note": model.note, "description": options.description or ""}
     program = replace(program, preprocessing=model.preprocessing, **about)
-    with naming(model):
+    with blaming(model.name):
+        check_preprocessing(program)
         return with_task(_with_graph_anchors(program, model, options), options, class_names(model.onnx))
 
 
@@ -86,12 +86,14 @@ def _with_graph_anchors(program: Program, model: Model, options: Options) -> Pro
     return replace(program, detector=replace(program.detector, anchors=anchors or None))
 
 
-def _dump_stages(folder: Path, model: Model, arguments: dict[str, Any], graph: Graph, groups: list[Group]) -> None:
-    cut = {name: arguments[name] for name in ("input_shapes", "outputs")}
+def _dump_stages(
+    folder: Path, model: Model, options: Options, fallback: Any, graph: Graph, groups: list[Group]
+) -> None:
+    cut = cut_arguments(options)
     models = {
         "imported": model.onnx,
         "normalised": frontend.normalise_model(model.onnx, **cut),
-        "quantised": frontend.quantise_model(model.onnx, **arguments),
+        "quantised": frontend.quantise_model(model.onnx, **cut, **scale_arguments(model, options, fallback)),
         "partitioned": stages.partitioned_model(graph),
         "scheduled": stages.scheduled_model(groups),
     }

@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from amaranet.compiler import frontend
 from amaranet.compiler.onnx_form import to_onnx
 from amaranet.compiling import compile_opened, with_task_defaults
 from amaranet.errors import InputError
-from amaranet.evaluation_job import Runner
+from amaranet.evaluation_job import Evaluator
 from amaranet.firmware.program import Program
-from amaranet.models import frontend_arguments, naming, open_model
+from amaranet.models import normalised, open_model
 from amaranet.options import Options
 from amaranet.reporting import Report
 from amaranet.vision.annotations import find_annotations, read_annotations
@@ -29,7 +28,7 @@ class DetectorEvaluation:
 
 
 def evaluate_detector(
-    model: object, folder: Path, annotations: Path | None, options: Options, limit: int | None, runner: Runner
+    model: object, folder: Path, annotations: Path | None, options: Options, limit: int | None, evaluator: Evaluator
 ) -> DetectorEvaluation:
     require_scorer()
     images, annotations = find_annotations(folder, annotations)
@@ -38,9 +37,7 @@ def evaluate_detector(
         program = model
     else:
         opened = with_task_defaults(open_model(model, options), options)
-        cut = frontend_arguments(opened, options)
-        with naming(opened):
-            network = frontend.normalise(opened.onnx, cut["input_shapes"], cut["outputs"])
+        network = normalised(opened, options)
         program = compile_opened(opened, options, spread(images, SAMPLE_IMAGES))
     program = _for_scoring(program, options)
     decode = Decoder(program)
@@ -49,7 +46,7 @@ def evaluate_detector(
         raise InputError(f"--limit {limit} leaves no image with a box")
     images = [example.image for example in examples]
 
-    answers = runner.answer(program, to_onnx(network).SerializeToString() if network else None, images, options)
+    answers = evaluator.answer(program, to_onnx(network).SerializeToString() if network else None, images, options)
     original = mean_average_precision(examples, answers.original) if network else None
     int8 = mean_average_precision(examples, answers.int8)
     return DetectorEvaluation(len(images), bool(network and not network.has_scales), original, int8, answers.report)

@@ -9,11 +9,12 @@ import numpy as np
 
 from amaranet.compiler import graph
 from amaranet.compiler.backend import build_program
+from amaranet.compiler.bare_graph import bare_graph
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.errors import AmaranetError, HardwareError, InputError
 from amaranet.firmware.devices import open_device
 from amaranet.firmware.driver import Device, Driver, read_config
-from amaranet.firmware.segments import Blob, Port, Tensor
+from amaranet.firmware.segments import Tensor
 from amaranet.hw.config import IDENTITY, PRESETS
 from amaranet.hw.registers import REGISTERS, WINDOW_ALIGNMENT
 from amaranet.hw.rounding import Rounding
@@ -112,10 +113,10 @@ def _check_layer(device: Device) -> str:
 
 def _run(device: Device, layer: graph.Layer) -> int:
     """Compares the layer with the reference on random frames, and returns the cycles of the last."""
-    source, result = (Port(Blob(t.name, (1, *t.shape), "int8"), t, (0, 1, 2)) for t in (*layer.inputs, layer.output))
-    whole = graph.Graph((source.blob,), (result.blob,), (graph.Subgraph((source,), (result,), (layer,)),))
+    (source,) = layer.inputs
+    whole = bare_graph([layer], {"input": source}, {"output": layer.output})
     driver = Driver(device, build_program(whole, layer.name, Goal(read_config(device))))
-    for values in np.random.default_rng(2).integers(-128, 128, (_FRAMES, *source.tensor.shape), np.int8):
+    for values in np.random.default_rng(2).integers(-128, 128, (_FRAMES, *source.shape), np.int8):
         (outputs,), counters = driver.run_segment(0, [{"input": values}])
         _compare(outputs["output"], evaluate_layer(layer, values), "values")
     return counters.cycles

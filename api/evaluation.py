@@ -6,24 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from amaranet.compiler import frontend
+from amaranet.compiler.importers.blame import blaming
 from amaranet.compiler.network import Network
 from amaranet.compiler.onnx_form import to_onnx
-from amaranet.compiler.quantise.methods import DEFAULT_METHOD
-from amaranet.compiler.quantise.noise import LayerError, errors_against_float, rounding_errors
-from amaranet.compiler.quantise.quantiser import quantise
+from amaranet.compiler.quantise.noise import LayerError
 from amaranet.compiling import compile_opened
 from amaranet.detector_evaluation import DetectorEvaluation, evaluate_detector
 from amaranet.errors import InputError
-from amaranet.evaluation_job import Runner
+from amaranet.evaluation_job import Evaluator
 from amaranet.files import PathLike
 from amaranet.inputs import described, program_frames
 from amaranet.jobs import open_workers
-from amaranet.models import frontend_arguments, naming, open_model
+from amaranet.models import normalised, open_model, quantised
 from amaranet.options import DETECTORS, Options
 from amaranet.reporting import Report
 from amaranet.running import OnProgress, is_compiled, prepare
 from amaranet.sim.executor import check_backend
+from amaranet.vision.classification import has_background
 from amaranet.vision.datasets import SAMPLE_IMAGES, read_labelled_folder, spread
 
 
@@ -72,10 +71,10 @@ def evaluate(
         raise InputError("--publish goes with run, since eval's frames do not finish in order")
     program = prepare(model, None, settings)[0] if is_compiled(model) else None
     with open_workers(jobs, cluster) as workers:
-        runner = Runner(workers, backend, progress)
+        evaluator = Evaluator(workers, backend, progress)
         if (program.task if program else settings.task) in DETECTORS:
             boxes = Path(annotations) if annotations else None
-            return evaluate_detector(program or model, Path(folder), boxes, settings, limit, runner)
+            return evaluate_detector(program or model, Path(folder), boxes, settings, limit, evaluator)
         if annotations:
             raise InputError(f"--annotations goes with --task {' or '.join(DETECTORS)}")
         if program:
@@ -83,39 +82,32 @@ def evaluate(
             raise InputError(
                 f"{name}: a compiled program holds no float model to compare with; give the model's own file"
             )
-        return _evaluate_classifier(model, Path(folder), settings, limit, runner)
+        return _evaluate_classifier(model, Path(folder), settings, limit, evaluator)
 
 
 def _evaluate_classifier(
-    model: object, folder: Path, settings: Options, limit: int | None, runner: Runner
+    model: object, folder: Path, settings: Options, limit: int | None, evaluator: Evaluator
 ) -> Evaluation:
     opened = open_model(model, settings)
-    cut = frontend_arguments(opened, settings)
-    with naming(opened):
-        network = frontend.normalise(opened.onnx, cut["input_shapes"], cut["outputs"])
+    network = normalised(opened, settings)
+    with blaming(opened.name):
         classes = _count_classes(network)
-    # Some models put a background class first, which label files leave out.
-    background = int(len(opened.labels) == classes - 1 > 1)
+    background = int(has_background(opened.labels, classes))
     examples = spread(read_labelled_folder(folder, opened.labels, classes=classes - background), limit)
     images = [image for image, _ in examples]
     sample = spread(images, SAMPLE_IMAGES)
 
-    arguments = frontend_arguments(opened, settings, sample)
-    with naming(opened):
-        calibration = arguments["calibration"], arguments["ranges"], arguments.get("method", DEFAULT_METHOD)
-        quantisation = None if network.has_scales else quantise(network, *calibration)
-        quantised = quantisation.network if quantisation else frontend.with_scales(network, *calibration)
+    scaled, rank_layers = quantised(opened, network, settings, sample)
     already_applied: dict[str, Any] = dict.fromkeys(("input_shape", "outputs", "calibrate"))
-    program = compile_opened(replace(opened, onnx=to_onnx(quantised)), replace(settings, **already_applied))
-    answers = runner.answer(program, to_onnx(network).SerializeToString(), images, settings)
+    program = compile_opened(replace(opened, onnx=to_onnx(scaled)), replace(settings, **already_applied))
+    answers = evaluator.answer(program, to_onnx(network).SerializeToString(), images, settings)
 
     ours, theirs = np.array(answers.int8), np.array(answers.original)
-    frames = (frame.blobs for frame in program_frames(program, described(sample, settings)))
-    layers = errors_against_float(quantisation, frames) if quantisation else rounding_errors(quantised, frames)
+    layers = rank_layers(frame.blobs for frame in program_frames(program, described(sample, settings)))
     truth = np.array([number + background for _, number in examples])
     agreement = float(np.mean(ours[:, 0] == theirs[:, 0]))
     accuracies = _accuracy(theirs, truth), _accuracy(ours, truth)
-    return Evaluation(len(images), quantisation is not None, *accuracies, agreement, tuple(layers), answers.report)
+    return Evaluation(len(images), not network.has_scales, *accuracies, agreement, tuple(layers), answers.report)
 
 
 def _count_classes(network: Network) -> int:

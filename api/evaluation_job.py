@@ -25,6 +25,7 @@ from amaranet.reporting import Report, make_report
 from amaranet.running import OnProgress, batches
 from amaranet.sim.executor import Executor, open_executor
 from amaranet.sim.session import timing_after
+from amaranet.vision.classification import best_classes
 from amaranet.vision.detection import Decoder
 from amaranet.vision.frames import Frame
 
@@ -45,7 +46,7 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Runner:
+class Evaluator:
     """Where and how the images run."""
 
     workers: Workers
@@ -109,8 +110,7 @@ class _Answering:
         if self.program.task in DETECTORS:
             return self._decoder(outputs, frame.placement)
         (scores,) = outputs.values()
-        # Of equal scores the lower class comes first, as `run` shows them.
-        return np.argsort(-scores.ravel().astype(np.float32), kind="stable")[:5].tolist()
+        return best_classes(scores)
 
     def _run_original(self, frame: Frame) -> dict[str, np.ndarray]:
         names = [blob.name for blob in self.program.outputs]

@@ -14,6 +14,7 @@ from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.segments import Blob
 from amaranet.options import PREPROCESSING, READING, Options
 from amaranet.vision.camera import Camera
+from amaranet.vision.fitting import ImageInput
 from amaranet.vision.frames import Described, Frame, Frames, Reading
 from amaranet.vision.inputs import read_frames
 from amaranet.vision.labels import read_labels
@@ -43,14 +44,34 @@ def described(source: Any, options: Options) -> Any:
 
 
 def program_frames(program: Program, source: Any) -> Frames:
-    quantisation = {
+    return read_frames(source, program.inputs, program.preprocessing, _input_scales(program))
+
+
+def frames_or_noise(program: Program, source: Any) -> Frames:
+    return noise_frames(program.inputs) if source is None else program_frames(program, source)
+
+
+def check_preprocessing(program: Program) -> None:
+    """Refuses pre-processing that none of the program's pictures could take. The others may come as arrays."""
+    refusals, pictures = [], list(filter(picture_axes, program.inputs))
+    for blob in pictures:
+        try:
+            ImageInput(blob, program.preprocessing, _input_scales(program).get(blob.name))
+        except InputError as error:
+            refusals.append(error)
+    if refusals and len(refusals) == len(pictures):
+        raise refusals[0]
+
+
+def _input_scales(program: Program) -> dict[str, tuple[float, int]]:
+    """The scale and zero point of each integer blob that goes straight to the accelerator."""
+    return {
         binding.port.blob.name: (tensor.scale, tensor.zero_point + 128 * (binding.port.blob.dtype == "uint8"))
         for segment in program.segments
         if isinstance(segment, AcceleratorSegment)
         for binding in segment.inputs
         if binding.port.blob.dtype in ("int8", "uint8") and (tensor := binding.port.tensor)
     }
-    return read_frames(source, program.inputs, program.preprocessing, quantisation)
 
 
 def preprocess(program: Program, input: Any, **options: Any) -> dict[str, np.ndarray]:
@@ -77,10 +98,9 @@ def noise_frames(blobs: Sequence[Blob]) -> Frames:
     random = np.random.default_rng(0)
 
     def noise(blob: Blob) -> np.ndarray:
-        kind = np.dtype(blob.dtype)
-        return (random.standard_normal(blob.shape) if kind.kind == "f" else random.integers(0, 256, blob.shape)).astype(
-            kind
-        )
+        is_float = np.dtype(blob.dtype).kind == "f"
+        values = random.standard_normal(blob.shape) if is_float else random.integers(0, 256, blob.shape)
+        return values.astype(blob.dtype)
 
     frame = Frame("random values", {blob.name: noise(blob) for blob in blobs})
     if axes := next(filter(None, map(picture_axes, blobs)), None):

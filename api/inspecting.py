@@ -104,13 +104,9 @@ def _operands(record: Any) -> Iterator[str]:
 
 def _settings(values: dict[str, Any]) -> str:
     def text(value: Any) -> str:
-        return (
-            ",".join(map(text, value))
-            if isinstance(value, tuple)
-            else f"{value:g}"
-            if type(value) is float
-            else str(value)
-        )
+        if isinstance(value, tuple):
+            return ",".join(map(text, value))
+        return f"{value:g}" if isinstance(value, float) else str(value)
 
     return ", ".join(f"{name} {text(value)}" for name, value in values.items() if value is not None)
 

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from amaranet.compiler import graph
 from amaranet.compiler.backend import build_program
+from amaranet.compiler.bare_graph import bare_graph
 from amaranet.compiler.partition.arithmetic import INT32_MAX, requantisation
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.file import check_tile_sizes
 from amaranet.compiler.schedule.search import choose_groups, layer_by_layer
 from amaranet.errors import InputError
 from amaranet.firmware.program import Program
-from amaranet.firmware.segments import Blob, Port, Tensor
+from amaranet.firmware.segments import Tensor
 from amaranet.hw.config_file import ConfigSource, load_config
 from amaranet.hw.rounding import Rounding
 from amaranet.reporting import Report
@@ -112,13 +113,8 @@ class Layers:
 
     def compile(self, *, config: ConfigSource = "default", tiles: Mapping[str, Any] | None = None) -> Program:
         """The program from "input" to "output", the last layer's. With `tiles`, each layer runs from DRAM to DRAM."""
-        source, result = (
-            Port(Blob(name, (1, *tensor.shape), "int8"), tensor, (0, 1, 2))
-            for name, tensor in (("input", self.input), ("output", self._last))
-        )
-        subgraph = graph.Subgraph((source,), (result,), tuple(self._layers))
         scheduler = choose_groups if tiles is None else partial(layer_by_layer, wanted=check_tile_sizes(tiles))
-        whole = graph.Graph((source.blob,), (result.blob,), (subgraph,))
+        whole = bare_graph(self._layers, {"input": self.input}, {"output": self._last})
         return build_program(whole, "layers", Goal(load_config(config)), scheduler)
 
     def run(

@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,24 @@ from amaranet.builtin import NAMES, load_builtin
 from amaranet.compiler import frontend
 from amaranet.compiler.graph import Graph
 from amaranet.compiler.importers import read_model
+from amaranet.compiler.importers.blame import blaming
+from amaranet.compiler.network import Network
+from amaranet.compiler.quantise.methods import DEFAULT_METHOD
+from amaranet.compiler.quantise.noise import LayerError, errors_against_float, rounding_errors
+from amaranet.compiler.quantise.quantiser import quantise
 from amaranet.compiler.rewrite.regions import with_max_regions
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
-from amaranet.inputs import adjust_labels, adjust_preprocessing, noise_frames
+from amaranet.inputs import adjust_labels, adjust_preprocessing, described, noise_frames
 from amaranet.options import Options
 from amaranet.vision.inputs import read_frames
+
+NOISE = object()
+"""As a `fallback`: there is no input either."""
+
+RankLayers = Callable[[Iterable[Mapping[str, np.ndarray]]], list[LayerError]]
+"""From some frames to the error that each layer adds, the worst first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,39 +80,55 @@ def open_model(source: object, options: Options) -> Model:
     )
 
 
-def frontend_arguments(model: Model, options: Options, fallback: Any = None) -> dict[str, Any]:
-    """For `frontend.build_graph` or `quantise_model`. A float model with no other data calibrates on `fallback`."""
+def cut_arguments(options: Options) -> dict[str, Any]:
+    """Those that the front end's `normalise` takes."""
+    return {"input_shapes": options.input_shape, "outputs": options.outputs}
+
+
+def scale_arguments(model: Model, options: Options, fallback: Any = None) -> dict[str, Any]:
+    """Those that its `with_scales` takes. A float model with no other data calibrates on `fallback`."""
     data = options.calibrate
     ranges = model.ranges if data is None else None
-    warned: list[bool] = []
+    if data is not None:
+        source = described(data, replace(options, roi=None)) if options.yuv_size else data
+    else:
+        source = NOISE if fallback is None and options.random_weights else fallback
+    warns = data is None and not options.random_weights
 
     def calibration(blobs: tuple[Blob, ...]) -> Iterable[Mapping[str, np.ndarray]]:
-        source = fallback if data is None else data
-        if data is None and not options.random_weights and not warned:
-            warned.append(True)
-            what = "random values" if source is NOISE else "its input alone"
+        nonlocal warns
+        if warns:
+            warns, what = False, "random values" if source is NOISE else "its input alone"
             message = f"{model.name} has float layers, calibrated on {what}; --calibrate FOLDER gives better accuracy"
             warnings.warn(message, AmaranetWarning, stacklevel=1)
         frames = noise_frames(blobs) if source is NOISE else read_frames(source, blobs, model.preprocessing)
         return (frame.blobs for frame in frames)
 
-    if fallback is None and options.random_weights:
-        fallback = NOISE
     return {
-        "input_shapes": options.input_shape,
-        "outputs": options.outputs,
-        "calibration": None if ranges or (data is None and fallback is None) else calibration,
+        "calibration": None if ranges or source is None else calibration,
         "ranges": ranges,
-        **({"method": options.calibration_method} if options.calibration_method else {}),
+        "method": options.calibration_method or DEFAULT_METHOD,
     }
 
 
-NOISE = object()
-"""As a `fallback`: there is no input either."""
+def normalised(model: Model, options: Options) -> Network:
+    with blaming(model.name):
+        return frontend.normalise(model.onnx, **cut_arguments(options))
+
+
+def quantised(model: Model, network: Network, options: Options, fallback: Any) -> tuple[Network, RankLayers]:
+    """`network` is the model, normalised. It comes back with scales, and with the way to measure their errors."""
+    arguments = scale_arguments(model, options, fallback)
+    with blaming(model.name):
+        if network.has_scales:
+            network = frontend.with_scales(network, **arguments)
+            return network, partial(rounding_errors, network)
+        quantisation = quantise(network, **arguments)
+    return quantisation.network, partial(errors_against_float, quantisation)
 
 
 def build_graph(model: Model, options: Options, fallback: Any = None) -> Graph:
-    arguments = frontend_arguments(model, options, fallback)
+    arguments = scale_arguments(model, options, fallback)
     calibration, asked = arguments["calibration"], False
 
     def noting(blobs: tuple[Blob, ...]) -> Any:
@@ -110,20 +137,11 @@ def build_graph(model: Model, options: Options, fallback: Any = None) -> Graph:
         return calibration(blobs)
 
     arguments["calibration"] = calibration and noting
-    with naming(model):
-        graph = frontend.build_graph(model.onnx, strict=options.strict, **arguments)
+    with blaming(model.name):
+        graph = frontend.build_graph(model.onnx, strict=options.strict, **cut_arguments(options), **arguments)
     if not asked and (options.calibrate is not None or options.calibration_method):
         warnings.warn(f"{model.name} has its own scales, so it is not calibrated", AmaranetWarning, stacklevel=1)
     return graph
-
-
-@contextmanager
-def naming(model: Model) -> Iterator[None]:
-    """The compiler's errors do not know which file they are about."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{model.name}: {error}") from None
 
 
 def _gives_vectors(model: onnx.ModelProto) -> bool:

@@ -20,7 +20,8 @@ MOST_BATCH = 256
 PREPROCESSING = ("mean", "std", "bgr", "fit", "pad_value", "resampling")
 DECODING = tuple(each.name for each in fields(Detector))
 READING = ("yuv_size", "yuv_stride", "yuv_format", "yuv_full_range", "roi", "input_layout")
-RUNNING = (*READING, "output_layout", "publish", "memory_latency", "memory_bandwidth", "memory_stalls", "seed")
+MEMORY = ("memory_latency", "memory_bandwidth", "memory_stalls", "seed")
+RUNNING = (*READING, "output_layout", "publish", *MEMORY)
 """The options that a program does not store."""
 DETECTORS = ("yolov5", "faster-rcnn")
 TASKS = ("classify", *DETECTORS)

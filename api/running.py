@@ -17,7 +17,7 @@ from amaranet.firmware.devices import device_config
 from amaranet.firmware.program import SUFFIX, Program, load_program
 from amaranet.firmware.runtime import run_frames
 from amaranet.hw.config_file import load_config
-from amaranet.inputs import adjust_labels, described, noise_frames, program_frames
+from amaranet.inputs import adjust_labels, described, frames_or_noise
 from amaranet.options import DECODING, PREPROCESSING, RUNNING, Options
 from amaranet.reporting import make_report
 from amaranet.results import Result
@@ -62,7 +62,7 @@ def run(
         if source is None:
             message = f"{program.name} was given no input, so it runs on random values"
             warnings.warn(message, AmaranetWarning, stacklevel=2)
-        frames = noise_frames(program.inputs) if source is None else program_frames(program, source)
+        frames = frames_or_noise(program, source)
         detecting = Detecting(program, publish)
         done: list[Frame] = []
         outputs: list[dict[str, np.ndarray]] = []

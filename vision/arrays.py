@@ -103,7 +103,7 @@ def zynqnet_input(path: Path, blob: Blob) -> ArraySource:
     message = f"{path}: is read in ZynqNet's order (column, row, channel); give any other tensor as .npy"
     warnings.warn(message, AmaranetWarning, stacklevel=1)
     values = np.fromfile(path, "<f4")
-    if blob.shape[3] in (1, 3):
+    if channels_last(blob):
         _, rows, columns, channels = blob.shape
         return array_in_memory(str(path), values.reshape(1, columns, rows, channels).transpose(0, 2, 1, 3))
     _, channels, rows, columns = blob.shape

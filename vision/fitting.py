@@ -31,6 +31,11 @@ class ImageInput:
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             if len(values) > self._channels:
                 raise InputError(f"--{name} has {len(values)} values, but the input {blob.name!r} has one channel")
+        if self._dtype.kind != "f" and preprocessing.normalises and not quantisation:
+            raise InputError(
+                f"the model's input {blob.name!r} takes {self._dtype} pixels and has no scale, "
+                "so --mean and --std cannot be applied; leave them out"
+            )
 
     def prepare(self, picture: Image.Image) -> tuple[NDArray[Any], Placement]:
         """The blob for an RGB picture, and where the picture lies in it."""
@@ -66,15 +71,10 @@ class ImageInput:
     def _in_own_type(self, values: NDArray[np.float32]) -> NDArray[Any]:
         if self._dtype.kind == "f":
             return values.astype(self._dtype)
-        if not self._preprocessing.normalises:
-            values = values - 128 if self._dtype == np.int8 else values
-        elif self._quantisation:
+        if self._preprocessing.normalises and self._quantisation:
             scale, zero_point = self._quantisation
             values = np.rint(values / np.float32(scale)) + zero_point
-        else:
-            raise InputError(
-                f"the model's input {self._blob.name!r} takes {self._dtype} pixels and has no scale, "
-                "so --mean and --std cannot be applied; leave them out"
-            )
+        elif self._dtype == np.int8:
+            values = values - 128
         limits = np.iinfo(self._dtype)
         return np.clip(np.rint(values), limits.min, limits.max).astype(self._dtype)

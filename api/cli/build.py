@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from amaranet.cli.flags import CoresFlag
+from amaranet.cli.flags import BoardFlag, CoresFlag
 from amaranet.files import check_folder
 
 
 def command(
-    board: Annotated[str, typer.Option(metavar="NAME", help="ulx3s, pynq-z2 or kv260.")],
+    board: BoardFlag,
     folder: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="By default, build/ and the board's name.")
     ] = None,

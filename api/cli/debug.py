@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from amaranet.cli.flags import CAMERA_FLAGS, HARDWARE_FLAGS, MODEL_FLAGS, SIMULATION_FLAGS, with_flags
-from amaranet.cli.watch_flags import InputFlag
+from amaranet.cli.flags import CAMERA_FLAGS, HARDWARE_FLAGS, MODEL_FLAGS, SIMULATION_FLAGS, InputFlag, with_flags
 from amaranet.errors import InputError, spelling
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -14,20 +13,20 @@ from amaranet.reporting import Report
 from amaranet.results import Result
 from amaranet.running import OnProgress
 from amaranet.vision.boxes import Detection
+from amaranet.vision.classification import best_classes, has_background
 
-_TOP_CLASSES = 5
 _MOST_FRAMES = 20
 _MOST_NAMES = 4
 _NAME_WIDTH = 30
 _LOG_WIDTH = 160
 
 
-def plain(text: str) -> str:
+def _printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else "\N{REPLACEMENT CHARACTER}" for c in text)
 
 
 def say(text: str = "") -> None:
-    print(plain(text))
+    print(_printable(text))
 
 
 def show_table(headings: list[str], rows: list[list[str]], *, text_columns: int) -> None:
@@ -36,7 +35,7 @@ def show_table(headings: list[str], rows: list[list[str]], *, text_columns: int)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="left" if index < text_columns else "right", no_wrap=index >= text_columns)
     for row in rows:
-        table.add_row(*map(plain, row))
+        table.add_row(*map(_printable, row))
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = _LOG_WIDTH
@@ -49,11 +48,11 @@ def progress_bar(first: str) -> Iterator[OnProgress]:
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, logged = bar.add_task(plain(first), total=None), 0
+        task, logged = bar.add_task(_printable(first), total=None), 0
 
         def update(what: str, share: float) -> None:
             nonlocal logged
-            bar.update(task, description=plain(_shortened(what)).ljust(_NAME_WIDTH), total=1, completed=share)
+            bar.update(task, description=_printable(_shortened(what)).ljust(_NAME_WIDTH), total=1, completed=share)
             if not console.is_terminal and logged < int(4 * share) < 4:
                 logged = int(4 * share)
                 console.print(f"{share:.0%} done")
@@ -73,13 +72,12 @@ def show_answers(result: Result) -> None:
             _show_boxes(name, detections)
     elif len(vectors) == len(program.outputs) == 1:
         scores = result.outputs[vectors[0].name].reshape(frames, -1)
-        # Some models put a background class first, which label files leave out.
-        labels = ("background", *program.labels) if len(program.labels) == scores.shape[1] - 1 > 1 else program.labels
+        labels = ("background",) * has_background(program.labels, scores.shape[1]) + tuple(program.labels)
         if labels and len(labels) != scores.shape[1]:
             say(f"There are {len(labels)} labels for {scores.shape[1]} classes, so they are not shown.")
             labels = ()
         for name, row in zip(result.frame_names[:_MOST_FRAMES], scores, strict=False):
-            best = np.argsort(-row.astype(float), kind="stable")[: _TOP_CLASSES if frames == 1 else 1]
+            best = best_classes(row)
             classes = [
                 f"class {index:<4} {row[index]:<9.4g} {labels[index] if labels else ''}".rstrip() for index in best
             ]

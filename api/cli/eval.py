@@ -6,8 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from amaranet.cli.flags import HARDWARE_FLAGS, MODEL_FLAGS, BackendFlag, ModelArgument, with_flags
-from amaranet.cli.job_flags import ClusterFlag, JobsFlag
+from amaranet.cli.flags import (
+    HARDWARE_FLAGS,
+    MODEL_FLAGS,
+    BackendFlag,
+    ClusterFlag,
+    JobsFlag,
+    ModelArgument,
+    with_flags,
+)
 from amaranet.errors import HardwareError
 
 if TYPE_CHECKING:

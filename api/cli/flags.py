@@ -15,12 +15,23 @@ from amaranet.errors import InputError, spelling
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, or a built-in: digits, zynqnet, resnet18, resnet50.")
 ]
-ConfigFlag = Annotated[str, typer.Option(metavar="PRESET|FILE", help="small, default, large, or a TOML file.")]
+_CONFIG_HELP = "small, default, large, or a TOML file."
+ConfigFlag = Annotated[str, typer.Option(metavar="PRESET|FILE", help=_CONFIG_HELP)]
 _CORES_HELP = "Engines, each with a memory port of its own, in place of the configuration's number."
 CoresFlag = Annotated[int | None, typer.Option(metavar="N", help=_CORES_HELP)]
 BackendFlag = Annotated[str, typer.Option(metavar="NAME", help="cocotb, verilator or numpy.")]
 DeviceFlag = Annotated[str | None, typer.Option(metavar="KIND:PLACE", help="A board: serial:PORT or pynq:FILE.bit.")]
 AdviceFlag = Annotated[float | None, typer.Option(metavar="MS", min=0, help="Explain each layer slower than this.")]
+BoardFlag = Annotated[str, typer.Option(metavar="NAME", help="ulx3s, pynq-z2 or kv260.")]
+InputFlag = Annotated[
+    Path | None, typer.Option("-i", "--input", metavar="INPUT", help="An image, a raw frame, a folder or an array.")
+]
+JobsFlag = Annotated[
+    int | None, typer.Option("-j", "--jobs", metavar="N", help="Processes to use; by default, one for each core.")
+]
+ClusterFlag = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler: tcp://HOST:PORT.")
+]
 
 
 def _numbers(text: str) -> tuple[float, ...]:
@@ -95,7 +106,7 @@ FRAME_FLAGS = {
     ),
 }
 HARDWARE_FLAGS = {
-    "config": _Flag(str, "PRESET|FILE", "small, default, large, or a TOML file."),
+    "config": _Flag(str, "PRESET|FILE", _CONFIG_HELP),
     "cores": _Flag(int, "N", _CORES_HELP),
     "optimise": _Flag(str, "AIM", "Schedule for latency (the default) or for bandwidth."),
     "batch": _Flag(int, "N", "Frames to run for each load of the weights."),

@@ -6,14 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from amaranet.cli import flags
-from amaranet.cli.watch_flags import InputFlag
 from amaranet.errors import HardwareError
 
 
 @flags.with_flags(flags.MODEL_FLAGS, flags.CAMERA_FLAGS, flags.HARDWARE_FLAGS, flags.SIMULATION_FLAGS)
 def command(
     model: flags.ModelArgument = "digits",
-    source: InputFlag = None,
+    source: flags.InputFlag = None,
     path: Annotated[
         Path, typer.Option("-o", "--output", metavar="FILE.html|DIR", help="The page. The trace goes beside it.")
     ] = Path("report.html"),

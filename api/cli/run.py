@@ -14,10 +14,10 @@ from amaranet.cli.flags import (
     AdviceFlag,
     BackendFlag,
     DeviceFlag,
+    InputFlag,
     ModelArgument,
     with_flags,
 )
-from amaranet.cli.watch_flags import DumpLayerFlag, InputFlag, WaveCyclesFlag, WaveFlag, WaveLayerFlag
 from amaranet.errors import HardwareError, InputError
 from amaranet.files import check_folder
 
@@ -33,10 +33,14 @@ def command(
     backend: BackendFlag = "cocotb",
     device: DeviceFlag = None,
     advice: AdviceFlag = None,
-    wave: WaveFlag = None,
-    wave_layer: WaveLayerFlag = None,
-    wave_cycles: WaveCyclesFlag = None,
-    dump_layer: DumpLayerFlag = None,
+    wave: Annotated[
+        Path | None, typer.Option(metavar="FILE.fst|.vcd", help="Write a waveform, and a GTKWave save file.")
+    ] = None,
+    wave_layer: Annotated[str | None, typer.Option(metavar="NAME|INDEX", help="Trace this layer alone.")] = None,
+    wave_cycles: Annotated[str | None, typer.Option(metavar="A:B", help="Trace these cycles alone.")] = None,
+    dump_layer: Annotated[
+        list[str] | None, typer.Option(metavar="NAME|all", help="Save this layer's output in DIR/layers.npz.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Run a model or a compiled .anp on the simulated RTL, and compare it with NumPy."""

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from amaranet.cli.flags import HARDWARE_FLAGS, MODEL_FLAGS, with_flags
-from amaranet.cli.job_flags import ClusterFlag, JobsFlag
+from amaranet.cli.flags import HARDWARE_FLAGS, MODEL_FLAGS, BoardFlag, ClusterFlag, JobsFlag, with_flags
 from amaranet.files import check_folder
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ _OF_HARDWARE = ("config", "optimise", "batch", "memory_latency", "memory_bandwid
 @with_flags({name: MODEL_FLAGS[name] for name in _OF_MODELS}, {name: HARDWARE_FLAGS[name] for name in _OF_HARDWARE})
 def command(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Model files, or built-in models.")],
-    board: Annotated[str, typer.Option(metavar="NAME", help="ulx3s, pynq-z2 or kv260.")],
+    board: BoardFlag,
     folder: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="By default, sweep/ and the board's name.")
     ] = None,

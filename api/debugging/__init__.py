@@ -13,7 +13,7 @@ from amaranet.errors import InputError
 from amaranet.files import PathLike, check_folder, read_text, write_bytes
 from amaranet.hw.config import Config
 from amaranet.hw.memory_timing import STANDARD_MEMORY
-from amaranet.inputs import noise_frames, program_frames
+from amaranet.inputs import frames_or_noise
 from amaranet.options import Options
 from amaranet.running import OnProgress, batches, prepare
 from amaranet.sim.build import BuildError
@@ -40,7 +40,7 @@ def debug(
     check_folder(folder)
     text = _read_verilog(verilog)
     program, source = prepare(model, input, settings)
-    frames = noise_frames(program.inputs) if source is None else program_frames(program, source)
+    frames = frames_or_noise(program, source)
     with closing(Hunt(program, _bench(program.config, verilog, text, vcd, folder), settings.memory())) as hunt:
         for done, batch in enumerate(batches(frames, program.batch)):
             if progress:

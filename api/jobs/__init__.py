@@ -32,7 +32,7 @@ class Workers(Protocol):
         """Whatever is running when the block ends is stopped."""
 
 
-class _Cores:
+class _ThisMachine:
     def __init__(self, count: int) -> None:
         self._count = count
 
@@ -56,7 +56,7 @@ def open_workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
         count = min(cores, MOST_JOBS) if jobs is None else plain("jobs", jobs, int)
         if not 1 <= count <= MOST_JOBS:
             raise InputError(f"--jobs is {count}, but must be from 1 to {MOST_JOBS}")
-        yield _Cores(count)
+        yield _ThisMachine(count)
         return
     if jobs is not None:
         raise InputError("--jobs counts this machine's processes, so it cannot go with --cluster")
@@ -89,7 +89,7 @@ class Job:
         results: dict[int, Any] = {}
         running: dict[Future[Outcome], tuple[int, Path]] = {}
         # One core, or one item, is not worth a process.
-        here = isinstance(self._workers, _Cores) and 1 in (count, self._workers.slots())
+        here = isinstance(self._workers, _ThisMachine) and 1 in (count, self._workers.slots())
 
         def finish(index: int, outcome: Outcome, entry: Path | None = None) -> None:
             if entry:

@@ -13,7 +13,7 @@ from amaranet.files import PathLike, check_folder, write_bytes
 from amaranet.firmware.runtime import Tensors, run_frames
 from amaranet.hw.commands import Queue
 from amaranet.hw.registers import ACTIVITY_MEANINGS
-from amaranet.inputs import noise_frames, program_frames
+from amaranet.inputs import frames_or_noise
 from amaranet.options import Options
 from amaranet.profiling import timeline
 from amaranet.profiling.perfetto import trace_text
@@ -47,7 +47,7 @@ def write_report(
     program, source = prepare(model, input, settings)
     if program.config.cores > 1:
         raise InputError(f"a report is for one core, and {program.config.name} has {program.config.cores}")
-    frames = noise_frames(program.inputs) if source is None else program_frames(program, source)
+    frames = frames_or_noise(program, source)
     batch, listings, starts = next(batches(frames, program.batch)), Listings(program), list[timeline.Start]()
     with open_executor(program, backend, settings.memory()) as executor:
 

@@ -15,19 +15,18 @@ from amaranet.hw.config_file import load_config
 from amaranet.inputs import noise_frames
 from amaranet.jobs import Job, open_job, open_workers
 from amaranet.models import NOISE, build_graph, open_model
-from amaranet.options import RUNNING, Options
+from amaranet.options import MEMORY, RUNNING, Options
 from amaranet.running import OnProgress, is_compiled
 from amaranet.sweeping.candidates import Candidate, describe, ranked
 from amaranet.sweeping.outcome import Sweep
 from amaranet.sweeping.search import Search, Try
 from amaranet.sweeping.space import Space
-from amaranet.sweeping.trials import Depth, Finding, Trials, Workload
+from amaranet.sweeping.trials import Depth, Trials, Verdict, Workload
 from amaranet.values import plain
 from amaranet.vision.inputs import read_frames
 
 MOST_CANDIDATES = 10_000
-_MEMORY = tuple(name for name in RUNNING if name.startswith("memory_") or name == "seed")
-_NOT_FOR_SWEEPS = {"schedule", "auto_spill", "dump_schedule", "dump_graph", *RUNNING} - set(_MEMORY)
+_NOT_FOR_SWEEPS = {"schedule", "auto_spill", "dump_schedule", "dump_graph", *RUNNING} - set(MEMORY)
 _DOING = {"screen": ("Screening", 1), "predict": ("Compiling", 10), "simulate": ("Running the RTL", 100)}
 """With what each costs, roughly, for the progress bar."""
 
@@ -67,7 +66,7 @@ def sweep(
 
     with open_workers(jobs, cluster) as workers:
         workloads = tuple(_workload(model, input, settings) for model in models)
-        shared = Options(**{name: getattr(settings, name) for name in ("optimise", "batch", *_MEMORY)})
+        shared = Options(**{name: getattr(settings, name) for name in ("optimise", "batch", *MEMORY)})
         with open_job(workers, Trials(workloads, shared)) as job:
             attempt = _attempts(job, len(workloads), 15 * candidates + 100 * min(confirm, candidates), progress)
             search = Search(space, attempt)
@@ -121,23 +120,23 @@ def _workload(source: object, frames: Any, options: Options) -> Workload:
 def _attempts(job: Job, models: int, expected_cost: int, progress: OnProgress | None) -> Try:
     spent, tell = 0, progress or (lambda what, share: None)
 
-    def attempt(depth: Depth, configs: Sequence[Config]) -> list[list[Finding]]:
+    def attempt(depth: Depth, configs: Sequence[Config]) -> list[list[Verdict]]:
         nonlocal spent
         # Model by model, so that workers start on different simulators rather than wait for one build.
         items = [(depth, config, model) for model in range(models) for config in configs]
         what, cost = _DOING[depth][0], _DOING[depth][1] * len(configs)
         tell(what, min(spent / expected_cost, 1))
-        findings = job.map(items, len(items), lambda share: tell(what, min((spent + share * cost) / expected_cost, 1)))
+        verdicts = job.map(items, len(items), lambda share: tell(what, min((spent + share * cost) / expected_cost, 1)))
         spent += cost
-        return [findings[index :: len(configs)] for index in range(len(configs))]
+        return [verdicts[index :: len(configs)] for index in range(len(configs))]
 
     return attempt
 
 
 def _confirmed(candidates: Sequence[Candidate], attempt: Try) -> list[Candidate]:
     confirmed = []
-    for candidate, findings in zip(candidates, attempt("simulate", [each.config for each in candidates]), strict=True):
-        if mismatch := next((each.mismatch for each in findings if each.mismatch), None):
+    for candidate, verdicts in zip(candidates, attempt("simulate", [each.config for each in candidates]), strict=True):
+        if mismatch := next((each.mismatch for each in verdicts if each.mismatch), None):
             raise HardwareError(f"on {describe(candidate.config)}, {mismatch}")
-        confirmed.append(replace(candidate, cycles=tuple(each.cycles for each in findings)))
+        confirmed.append(replace(candidate, cycles=tuple(each.cycles for each in verdicts)))
     return confirmed

@@ -6,10 +6,10 @@ from itertools import zip_longest
 from amaranet.hw.config import Config
 from amaranet.sweeping.candidates import Candidate, ranked
 from amaranet.sweeping.space import Space
-from amaranet.sweeping.trials import Depth, Finding
+from amaranet.sweeping.trials import Depth, Verdict
 
-Try = Callable[[Depth, Sequence[Config]], list[list[Finding]]]
-"""For each configuration, a finding for each model."""
+Try = Callable[[Depth, Sequence[Config]], list[list[Verdict]]]
+"""For each configuration, a verdict for each model."""
 
 _FRACTIONS = (0.5, 0.25, 0.7, 0.35, 0.18, 0.12)
 """Of the room, for the rest of the Pareto front."""
@@ -56,15 +56,15 @@ class Search:
 
     def _screen(self, configs: Iterable[Config]) -> None:
         new = [config for config in dict.fromkeys(configs) if config not in self.scores]
-        for config, findings in zip(new, self._attempt("screen", new), strict=True):
-            self.scores[config] = sum(float("inf") if each.refusal else each.cycles for each in findings)
+        for config, verdicts in zip(new, self._attempt("screen", new), strict=True):
+            self.scores[config] = sum(float("inf") if each.refusal else each.cycles for each in verdicts)
 
     def _compile(self, configs: Iterable[Config], most: int) -> None:
         chosen, space = self._untried(configs)[:most], self._space
         self._compiled.update(chosen)
-        for config, findings in zip(chosen, self._attempt("predict", chosen), strict=True):
-            if refusals := [each.refusal for each in findings if each.refusal]:
+        for config, verdicts in zip(chosen, self._attempt("predict", chosen), strict=True):
+            if refusals := [each.refusal for each in verdicts if each.refusal]:
                 self.refusals.append(refusals[0])
                 continue
-            cycles, memory = tuple(each.cycles for each in findings), max(each.memory_bytes for each in findings)
+            cycles, memory = tuple(each.cycles for each in verdicts), max(each.memory_bytes for each in verdicts)
             self.candidates.append(Candidate(config, space.resources(config), space.size(config), cycles, memory))

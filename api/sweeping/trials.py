@@ -29,7 +29,7 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Verdict:
     cycles: int = 0
     """For a batch."""
     memory_bytes: int = 0
@@ -43,23 +43,23 @@ class Trials:
     workloads: tuple[Workload, ...]
     options: Options
 
-    def __call__(self, item: tuple[Depth, Config, int]) -> Finding:
+    def __call__(self, item: tuple[Depth, Config, int]) -> Verdict:
         depth, config, index = item
         workload, options = self.workloads[index], self.options
         goal = Goal(config, options.memory(), cast(Aim, options.optimise), options.batch)
         try:
             if depth == "screen":
-                return Finding(_layer_by_layer(workload.graph, goal))
+                return Verdict(_layer_by_layer(workload.graph, goal))
             program = build_program(workload.graph, workload.name, goal)
         except InputError as error:
-            return Finding(refusal=f"{workload.name}: {error}")
+            return Verdict(refusal=f"{workload.name}: {error}")
         if depth == "predict":
             report = make_report(program, goal.memory, goal.batch, "numpy", None)
-            return Finding(report["predicted_cycles"], program.memory_bytes)
+            return Verdict(report["predicted_cycles"], program.memory_bytes)
         with open_executor(program, "verilator", goal.memory) as executor:
             run_frames(program, [workload.frame] * goal.batch, executor.accelerate)
         mismatch = f"{workload.name}: {executor.mismatch}" if executor.mismatch else None
-        return Finding(executor.cycles, program.memory_bytes, mismatch=mismatch)
+        return Verdict(executor.cycles, program.memory_bytes, mismatch=mismatch)
 
 
 def _layer_by_layer(graph: Graph, goal: Goal) -> int:

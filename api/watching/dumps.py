@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amaranet.compiler.backend import build_program
-from amaranet.compiler.graph import Graph, Layer, Subgraph
+from amaranet.compiler.bare_graph import bare_graph
+from amaranet.compiler.graph import Layer
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.files import replacing
 from amaranet.firmware.program import Program
 from amaranet.firmware.runtime import Tensors
-from amaranet.firmware.segments import Blob, Port, Tensor
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.sim.reference import evaluate
 from amaranet.sim.session import Session
@@ -106,16 +106,11 @@ class Dumps:
         """A function that is folded into an add's table, say, has no output anywhere in the run."""
         config = self._listings.program.config
         if layer not in self._programs:
-            ports, output = tuple(map(_port, dict.fromkeys(layer.inputs))), _port(layer.output)
-            graph = Graph(tuple(port.blob for port in ports), (output.blob,), (Subgraph(ports, (output,), (layer,)),))
+            graph = bare_graph([layer], {each.name: each for each in layer.inputs}, {layer.output.name: layer.output})
             self._programs[layer] = build_program(graph, layer.name, Goal(config))
         with closing(WatchedDevice(config, self._timing)) as device:
             run = Session(device, self._programs[layer], self._timing).run_segment(0, [inputs], lambda _: None)
         return run.outputs[0][layer.output.name]
-
-
-def _port(tensor: Tensor) -> Port:
-    return Port(Blob(tensor.name, (1, *tensor.shape), "int8"), tensor, (0, 1, 2))
 
 
 def save_layers(layers: Mapping[str, LayerDump], folder: Path) -> None:

@@ -39,21 +39,21 @@ class _Abandoned(Exception):
 
 
 class Shadow:
-    def __init__(self, watch: Wanted, program: Program, timing: MemoryTiming, executor: Executor) -> None:
-        self._watch, self._program, self._timing, self._executor = watch, program, timing, executor
+    def __init__(self, wanted: Wanted, program: Program, timing: MemoryTiming, executor: Executor) -> None:
+        self._wanted, self._program, self._timing, self._executor = wanted, program, timing, executor
         self._listings = Listings(program)
-        self._dumps = Dumps(self._listings, watch.dumped, timing) if watch.dumped else None
-        self._layer = None if watch.wave_layer is None else waves.working_layer(self._listings, watch.wave_layer)
-        self._allowance = waves.MOST_CYCLES[watch.wave.suffix.lower()] if watch.wave else 0
-        self._tracing, self._cut_short = bool(watch.wave), False
+        self._dumps = Dumps(self._listings, wanted.dumped, timing) if wanted.dumped else None
+        self._layer = None if wanted.wave_layer is None else waves.working_layer(self._listings, wanted.wave_layer)
+        self._allowance = waves.MOST_CYCLES[wanted.wave.suffix.lower()] if wanted.wave else 0
+        self._tracing, self._cut_short = bool(wanted.wave), False
         self._traced: list[range] = []
         self._starts = self._origin = 0
         self._stack = ExitStack()
         if executor.is_rtl:
             self._signals = tapped_signals(program.config)
             self._device = self._stack.enter_context(
-                waves.tracing(watch.wave, program.config, timing)
-                if watch.wave
+                waves.tracing(wanted.wave, program.config, timing)
+                if wanted.wave
                 else closing(WatchedDevice(program.config, timing))
             )
             self._session = Session(self._device, program, timing)
@@ -81,7 +81,7 @@ class Shadow:
     def finish(self) -> dict[str, LayerDump]:
         from amaranet.sim.save_file import write_save_file
 
-        if (wave := self._watch.wave) and self._traced:
+        if (wave := self._wanted.wave) and self._traced:
             self._stack.close()
             first, last = self._traced[0].start, self._traced[-1].stop
             save_file = write_save_file(wave, self._signals, first + waves.MARGIN * bool(self._layer), first)
@@ -113,13 +113,13 @@ class Shadow:
 
     def _spans(self, index: int, items: int, recording: Recording) -> list[Span]:
         """Also notes whether any later start is to be traced."""
-        listing, wanted = self._listings.of(index, items), self._watch.cycles
+        listing, cycles = self._listings.of(index, items), self._wanted.cycles
         if self._layer:
             self._tracing = self._layer[0] != index
             windows = [] if self._tracing else waves.layer_windows(listing, recording, self._layer[1].name)
         else:
-            self._tracing = wanted.stop > self._origin + recording.cycles
-            windows = [range(max(0, wanted.start - self._origin), wanted.stop - self._origin)]
+            self._tracing = cycles.stop > self._origin + recording.cycles
+            windows = [range(max(0, cycles.start - self._origin), cycles.stop - self._origin)]
         kept = []
         for window in (range(each.start, min(each.stop, recording.cycles)) for each in windows):
             if len(window) > self._allowance:

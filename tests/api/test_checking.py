@@ -4,16 +4,9 @@ import onnx
 import pytest
 
 import amaranet
-from amaranet.cli import main
 from tests.compiler.models import Net
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-
-
-def command(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(list(map(str, arguments)))
-    return stop.value.code, *capsys.readouterr()
 
 
 @pytest.fixture
@@ -36,28 +29,28 @@ def test_every_node_has_a_placement_without_any_data(path):
     ]
 
 
-def test_the_command_gives_the_rule_and_a_way_out(path, capsys):
-    status, out, _ = command(capsys, "check", path)
+def test_the_command_gives_the_rule_and_a_way_out(path, command):
+    status, out, _ = command("check", path)
     assert status == 0
     assert ["host", "Resize", "resize3", "[nearest]"] in [line.split() for line in out.splitlines()]
     assert "A way out: use nearest-neighbour resizing" in out
     assert "Segments: accelerator, host (ONNX Runtime), accelerator." in out
 
 
-def test_strict_refuses_unless_the_host_is_cut_off(path, capsys):
-    status, _, error = command(capsys, "check", path, "--strict")
+def test_strict_refuses_unless_the_host_is_cut_off(path, command):
+    status, _, error = command("check", path, "--strict")
     assert status == 2
     assert error.startswith(f"error: {path}: --strict: Resize node 'resize3'")
-    assert command(capsys, "check", path, "--strict", "--outputs", "relu2_out")[0] == 0
+    assert command("check", path, "--strict", "--outputs", "relu2_out")[0] == 0
 
 
-def test_it_needs_a_model_or_limits(capsys):
-    assert command(capsys, "check") == (2, "", "error: check needs a MODEL, or --limits\n")
-    status, out, _ = command(capsys, "check", "--limits")
+def test_it_needs_a_model_or_limits(command):
+    assert command("check") == (2, "", "error: check needs a MODEL, or --limits\n")
+    status, out, _ = command("check", "--limits")
     assert status == 0
     assert "zero-padding" in out
 
 
-def test_the_tables_in_the_docs_are_current(capsys):
-    tables = command(capsys, "check", "--limits", "--markdown")[1]
+def test_the_tables_in_the_docs_are_current(command):
+    tables = command("check", "--limits", "--markdown")[1]
     assert tables.strip() in (DOCS / "operators.md").read_text(), "paste in `amaranet check --limits --markdown`"

@@ -9,24 +9,10 @@ import pytest
 
 import amaranet
 from amaranet.builtin import load_builtin
-from amaranet.cli import main
 from amaranet.sim import executor
 from tests.compiler.agreement import run_onnx
 from tests.compiler.models import Net
 from tests.shared import shared
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    """Runs in a new folder, and gives the exit status and what went to each stream."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return (ended.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
@@ -120,6 +106,7 @@ def test_a_mismatch_is_status_1(command, monkeypatch):
         (["run", "--input-shape", "1xCx8"], "--input-shape takes"),
         (["run", "--memory-bandwidth", "0"], "bandwidth is 0.0"),
         (["compile", "model.onnx"], "--calibrate"),
+        (["compile", "digits", "--mean", "1,2,3"], "digits: --mean has 3 values, but the input 'image' has one"),
         (["compile", "digits", "-o", "model.onnx"], "must end in .anp"),
         (["synth", "--target", "ice40", "-o", "out"], "--target is one of"),
     ],
@@ -166,6 +153,11 @@ def test_verilog_has_plain_names_and_no_local_paths(command, tmp_path):
     ports = re.search(r"^module amaranet\((.*?)\);", verilog, re.MULTILINE | re.DOTALL)[1]
     assert {"aclk", "aresetn", "irq", "m_axi_araddr", "s_axi_wdata"} <= set(re.findall(r"\w+", ports))
     assert not re.search(r"\\|\.py", verilog)
+
+
+def test_help_cuts_no_summary_short(command):
+    status, out, _ = command("--help")
+    assert status == 0 and "..." not in out.partition("Commands:")[2] and "Perfetto opens." in out
 
 
 def test_help_imports_nothing_heavy():

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import amaranet
+import amaranet.models
 from amaranet.errors import InputError
 from amaranet.vision.layouts import from_layout, to_layout
-from tests.api.test_checking import command
 from tests.compiler.models import Net
 from tests.shared import shared
 from tests.vision.test_publishing import free_port
@@ -77,12 +77,11 @@ def test_anchors_come_from_an_option_or_the_graph(decodes, options, images, tmp_
     check_squares(result.report["detections"])
 
 
-def test_a_program_remembers_its_task_and_a_run_prints_saves_and_draws(program, images, tmp_path, capsys):
+def test_a_program_remembers_its_task_and_a_run_prints_saves_and_draws(program, images, tmp_path, command):
     stored = amaranet.load(program)
-    assert (stored.preprocessing.fit, stored.preprocessing.pad_value, stored.detector.max_detections) == (
-        *("letterbox", 114, 7),
-    )
-    status, out, _ = command(capsys, "run", program, "-i", images, "--backend", "verilator", "-o", tmp_path / "out")
+    assert (stored.preprocessing.fit, stored.preprocessing.pad_value) == ("letterbox", 114)
+    assert stored.detector.max_detections == 7
+    status, out, _ = command("run", program, "-i", images, "--backend", "verilator", "-o", tmp_path / "out")
     assert status == 0 and "b.png: 1 box" in out and "green" in out and "bit-exact" in out
     check_squares(json.loads((tmp_path / "out/report.json").read_text())["detections"])
     drawn = np.array(Image.open(tmp_path / "out/b.boxes.jpg"))
@@ -94,14 +93,28 @@ def test_a_program_remembers_its_task_and_a_run_prints_saves_and_draws(program, 
     assert amaranet.run(program, images, backend="numpy", score_threshold=0.999).report["detections"] == []
 
 
-def test_a_camera_frames_region_gives_boxes_in_the_frame(program, tmp_path, capsys):
+def test_a_camera_frames_region_gives_boxes_in_the_frame(program, tmp_path, command):
     rows = np.vstack([np.full((48, 80), 16, np.uint8), np.full((24, 80), 128, np.uint8)])
     rows[18:26, 28:36], rows[48 + 9 : 48 + 13, 28:36] = 81, [240, 90] * 4
     rows.tofile(tmp_path / "frame.nv21")
     flags = "--yuv-size", "48x64", "--yuv-stride", 80, "--roi", "20,10,52,42", "--backend", "numpy"
-    _, out, _ = command(capsys, "run", program, "-i", tmp_path / "frame.nv21", *flags)
+    _, out, _ = command("run", program, "-i", tmp_path / "frame.nv21", *flags)
     label, _, *box = out.splitlines()[1].split()
     assert (label, box) == ("red", ["28", "14", "36", "30"])
+
+
+def test_every_job_calibrates_on_camera_frames_with_the_tasks_preprocessing(program, tmp_path, monkeypatch):
+    def read_frames(*arguments, read=amaranet.models.read_frames):
+        peaks.extend(frame.blobs["x0"].max() for frame in read(*arguments))
+        return read(*arguments)
+
+    peaks, options = [], {"task": "yolov5", "anchors": ANCHOR, "calibrate": tmp_path / "a.nv12", "yuv_size": (8, 8)}
+    (tmp_path / "a.nv12").write_bytes(bytes([235] * 64 + [128] * 32))
+    monkeypatch.setattr(amaranet.models, "read_frames", read_frames)
+    for job in (amaranet.check, amaranet.compile):
+        job(tmp_path / "m.onnx", **options)
+        assert set(peaks) == {1}
+        peaks.clear()
 
 
 def test_preprocess_gives_what_a_run_takes(program, images):
@@ -127,21 +140,21 @@ def test_a_heads_steps_go_only_where_its_sigmoid_can_use_them(program, tmp_path)
     assert step(amaranet.compile(square_finder(tmp_path / "d.onnx", decodes=True), calibrate=frames)) < 14.2 / 255
 
 
-def test_layouts_in_and_out(program, tmp_path, capsys):
+def test_layouts_in_and_out(program, tmp_path, command):
     frames = np.random.default_rng(0).random((2, 3, 32, 32), np.float32)
     (tmp_path / "x.bin").write_bytes(to_layout(frames.transpose(0, 2, 3, 1), "NHCW_8W4C_S2D"))
     flags = "-i", tmp_path / "x.bin", "--backend", "numpy", "-o", tmp_path, "--output-layout", "NCHW_8C"
-    assert command(capsys, "run", program, *flags, "--input-layout", "NHCW_8W4C_S2D")[0] == 0
+    assert command("run", program, *flags, "--input-layout", "NHCW_8W4C_S2D")[0] == 0
     written = from_layout((tmp_path / "conv0_out.NCHW_8C.bin").read_bytes(), "NCHW_8C", (2, 4, 4, 7), np.float32)
     expected = amaranet.run(program, frames, backend="numpy").outputs["conv0_out"]
     np.testing.assert_array_equal(written.transpose(0, 3, 1, 2), expected)
-    status, _, error = command(capsys, "run", program, *flags, "--input-layout", "NHCW_32C")
+    status, _, error = command("run", program, *flags, "--input-layout", "NHCW_32C")
     assert status == 2 and "x.bin: has 32768 bytes" in error and "131072 bytes" in error
 
 
-def test_eval_scores_both_sides(program, images, tmp_path, capsys):
+def test_eval_scores_both_sides(program, images, tmp_path, command):
     flags = "--task", "yolov5", "--anchors", "[8,16]", "--calibrate", images
-    status, out, _ = command(capsys, "eval", tmp_path / "m.onnx", "-i", images, *flags)
+    status, out, _ = command("eval", tmp_path / "m.onnx", "-i", images, *flags)
     assert status == 0 and [line.split()[-3:] for line in out.splitlines()[2:4]] == [["1.0000"] * 3] * 2
     (tmp_path / "labels/b.txt").write_text("1 0.1 0.8 0.1 0.1")
     result = amaranet.evaluate(program, images, annotations=tmp_path / "labels")

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from amaranet import tool_checks
-from amaranet.cli import main
 from amaranet.doctor import check_device
 from amaranet.hw.config import PRESETS
 from amaranet.hw.registers import REGISTERS
@@ -17,13 +16,6 @@ from tests.firmware.pynq_board import pynq_board, write_bitstream
 from tests.hardware import TINY
 
 CHECKS = ["ID registers", "register writes", "host to memory", "accelerator's DMA", "known layer"]
-
-
-def doctor(capsys, *arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(["doctor", *arguments])
-    out, err = capsys.readouterr()
-    return ended.value.code, out + err
 
 
 def change_reads(device, name, change):
@@ -105,26 +97,26 @@ def test_a_broken_device_fails_the_check_of_that_part(damage, check, detail):
         ("invalidates", 1, "FAILED +accelerator's DMA"),
     ],
 )
-def test_the_command_checks_the_tools_and_a_board(capsys, tmp_path, fault, status, line):
+def test_the_command_checks_the_tools_and_a_board(command, tmp_path, fault, status, line):
     with pynq_board(TINY) as board:
         if fault:
             setattr(board, fault, False)
-        ended, said = doctor(capsys, "--device", f"pynq:{write_bitstream(tmp_path)}")
+        ended, said, _ = command("doctor", "--device", f"pynq:{write_bitstream(tmp_path)}")
     assert ended == status and re.match(line, said.splitlines()[-1]) and board.buffers == 0
     assert re.search(r"(?m)^ok +Verilator +Verilator 5.*\nok +C\+\+ compiler", said)
 
 
-def test_missing_tools_are_explained_and_not_installed(capsys, tmp_path, monkeypatch):
+def test_missing_tools_are_explained_and_not_installed(command, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("AMARANET_CACHE", str(tmp_path))
     monkeypatch.setitem(tool_checks.EXTRAS, "torch", ("imports PyTorch models", "no-such-package"))
-    status, said = doctor(capsys)
+    status, said, _ = command("doctor")
     assert status == 0 and not list(tmp_path.iterdir())
     for subject in ("Verilator", "Icarus", "GTKWave", "Vivado", "openFPGALoader", "torch extra"):
         assert re.search(rf"(?m)^absent +{subject} +\w.*: \w", said)
 
 
-def test_a_cache_a_package_and_a_compiler_that_are_needed_fail(capsys, tmp_path, monkeypatch):
+def test_a_cache_a_package_and_a_compiler_that_are_needed_fail(command, tmp_path, monkeypatch):
     def version(name, real=metadata.version):
         return real("no-such-package" if name == "cocotb" else name)
 
@@ -136,13 +128,13 @@ def test_a_cache_a_package_and_a_compiler_that_are_needed_fail(capsys, tmp_path,
     monkeypatch.setattr(metadata, "version", version)
     for name in ("find_toolchain", "toolchain_on_path"):
         monkeypatch.setattr(tool_checks, name, lambda: WithoutCompiler(""))
-    status, said = doctor(capsys)
+    status, said, _ = command("doctor")
     assert status == 1 and "no-such-compiler" in said
     assert re.findall(r"(?m)^FAILED +(\w+)", said) == ["cocotb", "cache", "simulator"]
 
 
-def test_a_device_that_is_misnamed_is_bad_input(capsys):
-    status, said = doctor(capsys, "--device", "ulx3s")
+def test_a_device_that_is_misnamed_is_bad_input(command):
+    status, _, said = command("doctor", "--device", "ulx3s")
     assert status == 2 and "serial:PORT or pynq:FILE.bit" in said
 
 

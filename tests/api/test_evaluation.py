@@ -5,7 +5,6 @@ from PIL import Image
 
 import amaranet
 from amaranet.errors import AmaranetWarning, InputError
-from tests.api.test_checking import command
 from tests.compiler.models import Net
 
 COLOURS = ("red", "green", "blue")
@@ -53,10 +52,10 @@ def test_without_calibration_data_it_warns(images, tmp_path):
         assert amaranet.evaluate(colour_classifier(tmp_path), images, labels=COLOURS, limit=4).images == 4
 
 
-def test_the_command(images, tmp_path, capsys):
+def test_the_command(images, tmp_path, command):
     (tmp_path / "labels.txt").write_text("\n".join(COLOURS))
     options = "--labels", tmp_path / "labels.txt", "--calibrate", images
-    status, out, _ = command(capsys, "eval", colour_classifier(tmp_path), "-i", images, *options)
+    status, out, _ = command("eval", colour_classifier(tmp_path), "-i", images, *options)
     assert status == 0
     assert ["int8", "(numpy)", "90.0%", "100.0%"] in [line.split() for line in out.splitlines()]
     assert "GlobalAveragePool" in out

@@ -18,30 +18,14 @@ from amaranet.firmware.program import load_pack
 from amaranet.firmware.sharing import Store
 from amaranet.hw.commands import Queue
 from amaranet.packing import pack
-from tests.api.test_cli import command  # noqa: F401
 from tests.compiler.models import Net
 from tests.compiler.segmented_models import detector, sequence
 from tests.firmware import c_programs
 
-# ruff: noqa: F811
-
 
 def test_compile_pack_and_run_by_name(command, tmp_path):
-    assert (
-        command(
-            "compile",
-            "digits",
-            "--name",
-            "chiffres é",
-            "--std",
-            2,
-            "--description",
-            "Reads\x1b[2J digits",
-            "-o",
-            "a.anp",
-        )[0]
-        == 0
-    )
+    flags = "--name", "chiffres é", "--std", 2, "--description", "Reads\x1b[2J digits"
+    assert command("compile", "digits", *flags, "-o", "a.anp")[0] == 0
     (tmp_path / "l.txt").write_text("\n".join("abcdefghij"))
     assert command("compile", "digits", "--labels", "l.txt", "-o", "b.anp")[0] == 0
     assert command("pack", "a.anp", "b.anp", "--tag", "v1.2")[0] == 0

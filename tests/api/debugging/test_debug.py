@@ -7,7 +7,6 @@ import pytest
 
 import amaranet
 from amaranet import InputError
-from amaranet.cli import main
 from amaranet.compiler.graph_file import load_subgraphs
 from amaranet.debugging import debug, reproduce
 from amaranet.debugging.reproducer import load_reproducer
@@ -210,25 +209,20 @@ def test_a_run_that_stops_has_a_waveform_and_a_reproducer(program, message, tmp_
     assert message in reproduce(tmp_path / "failure.repro").message
 
 
-def test_the_command_line(tmp_path, monkeypatch, capsys):
-    def command(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(["debug", *arguments])
-        return ended.value.code, "".join(capsys.readouterr())
-
-    monkeypatch.chdir(tmp_path)
+def test_the_command_line(command, tmp_path):
     np.save("x.npy", VALUES[None])
     FUSED.save("good.anp")
     with_field(FUSED, Queue.COMPUTE, 0, "post.zero_point", lambda old: old + 1).save("bad.anp")
-    assert command("good.anp", "-i", "x.npy")[0] == 0
-    status, text = command("bad.anp", "-i", "x.npy")
+    assert command("debug", "good.anp", "-i", "x.npy")[0] == 0
+    status, text, _ = command("debug", "bad.anp", "-i", "x.npy")
     assert status == 1 and "first part in layer 'conv0'" in text and "debug/failure.repro" in text
-    status, text = command("debug/failure.repro", "-o", "again")
+    status, text, _ = command("debug", "debug/failure.repro", "-o", "again")
     assert status == 1 and "fails" in text and (tmp_path / "again/reproducer.gtkw").exists()
-    assert command("debug/failure.repro", "--config", "small")[0] == 2
+    assert command("debug", "debug/failure.repro", "--config", "small")[0] == 2
     (tmp_path / "cut.repro").write_bytes((tmp_path / "debug/failure.repro").read_bytes()[:-3])
-    assert command("cut.repro") == (
+    assert command("debug", "cut.repro") == (
         2,
+        "",
         "error: cut.repro: is damaged, or is no reproducer that this version of `amaranet debug` writes\n",
     )
 

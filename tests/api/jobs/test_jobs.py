@@ -18,6 +18,7 @@ from amaranet.errors import AmaranetWarning, InputError, ToolError
 from amaranet.jobs import cluster as on_dask
 from amaranet.jobs.task import Parcel
 from tests.api.jobs.tasks import hanging, runs, squares
+from tests.api.sweeping.test_sweep import SMALL_SWEEP
 from tests.api.test_evaluation import COLOURS, colour_classifier
 from tests.hardware import TINY
 from tests.processes import have_ended, until
@@ -160,6 +161,14 @@ def test_eval_on_the_rtl_is_the_same_however_it_is_divided(dask, tmp_path, monke
     Path("images/2_8.png").write_bytes(Path("images/2_8.png").read_bytes()[:50])
     with pytest.raises(InputError, match=r"^images/2_8\.png: the image is truncated"):
         amaranet.evaluate(model, "images", **options, cluster=dask.address)
+
+
+def test_a_sweep_is_the_same_on_a_cluster(dask):
+    here, there = (
+        amaranet.sweep("digits", **SMALL_SWEEP | place, confirm=1)
+        for place in ({"jobs": 1}, {"jobs": None, "cluster": dask.address})
+    )
+    assert there.candidates[0].cycles and list(map(vars, there.candidates)) == list(map(vars, here.candidates))
 
 
 def test_a_killed_worker_loses_no_result(dask, journal, tmp_path):

@@ -12,7 +12,6 @@ import pytest
 
 import amaranet
 from amaranet import InputError
-from amaranet.cli import main
 from amaranet.profiling import write_report
 from tests.compiler.models import Net
 from tests.hardware import TINY, int8
@@ -91,11 +90,9 @@ def test_occupancy_is_what_the_layer_keeps(tmp_path):
     assert data["errors"] is None
 
 
-def test_the_command_line(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(SystemExit) as ended:
-        main(["report", "digits", "--backend", "verilator"])
-    assert ended.value.code == 0 and "report.html" in capsys.readouterr().out
+def test_the_command_line(command, tmp_path):
+    status, out, _ = command("report", "digits", "--backend", "verilator")
+    assert status == 0 and "report.html" in out
     assert sorted(each.name for each in tmp_path.iterdir()) == ["report.html", "report.trace.json"]
 
 

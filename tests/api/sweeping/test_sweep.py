@@ -15,7 +15,6 @@ from amaranet.hw.resources import estimate_resources
 from amaranet.sim.executor import Executor
 from amaranet.sweeping import outcome, sweep, trials
 from amaranet.sweeping.space import Space
-from tests.api.test_checking import command
 from tests.compiler.models import Net
 
 SMALL_SWEEP = {"board": "pynq-z2", "share": 0.3, "candidates": 3, "jobs": 1}
@@ -51,10 +50,9 @@ def test_only_what_fits_is_proposed(board, cores, share):
             board_config(config)
 
 
-def test_the_command_writes_a_winner_that_run_and_build_take(tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_command_writes_a_winner_that_run_and_build_take(tmp_path, command, monkeypatch):
     flags = [part for name, value in SMALL_SWEEP.items() for part in (f"--{name}", value)]
-    status, out, _ = command(capsys, "sweep", "digits", *flags, "--confirm", 1)
+    status, out, _ = command("sweep", "digits", *flags, "--confirm", 1)
     assert status == 0 and "Resources are estimates" in out
     folder = tmp_path / "sweep/pynq-z2"
     winner, *others = json.loads((folder / "report.json").read_text())["candidates"]
@@ -63,7 +61,7 @@ def test_the_command_writes_a_winner_that_run_and_build_take(tmp_path, capsys, m
     assert ([report["cycles"]], [report["predicted_cycles"]]) == (winner["cycles"], winner["predicted_cycles"])
     assert f"digits: {report['cycles']:,} cycles on the RTL" in out
     assert Image.open(folder / "pareto.png").format == "PNG"
-    assert command(capsys, "build", "--board", "pynq-z2", "--config", folder / "config.toml")[0] == 0
+    assert command("build", "--board", "pynq-z2", "--config", folder / "config.toml")[0] == 0
 
     def wrong(self, index, frames, right=Executor.reference):
         return [{name: ~values for name, values in each.items()} for each in right(self, index, frames)]
@@ -72,6 +70,21 @@ def test_the_command_writes_a_winner_that_run_and_build_take(tmp_path, capsys, m
     monkeypatch.setattr("amaranet.jobs.journal.cache_root", lambda: tmp_path)
     with pytest.raises(HardwareError, match="differ from NumPy's"):
         sweep("digits", **SMALL_SWEEP, confirm=1)
+
+
+def test_the_rtl_ranks_those_that_it_confirms(monkeypatch):
+    def trial(self, item, real=trials.Trials.__call__):
+        """Stands in for three simulator builds, and finds each faster than the one before."""
+        if item[0] != "simulate":
+            return real(self, item)
+        simulated.append(item[1])
+        return trials.Verdict(cycles=100 - len(simulated))
+
+    simulated, options = [], {"board": "ulx3s", "candidates": 4, "jobs": 1}
+    monkeypatch.setattr(trials.Trials, "__call__", trial)
+    predicted, confirmed = (sweep(convolution(32, 12, 16), **options, confirm=count).candidates for count in (0, 3))
+    assert [each.config for each in confirmed] == [predicted[place].config for place in (2, 1, 0, 3)]
+    assert [each.cycles for each in confirmed] == [(97,), (98,), (99,), None]
 
 
 def test_the_winner_suits_the_model():

@@ -8,7 +8,6 @@ import pytest
 
 import amaranet
 from amaranet import AmaranetWarning, HardwareError, InputError
-from amaranet.cli import main
 from amaranet.compiler.graph_file import load_subgraphs
 from amaranet.hw.commands import Queue
 from amaranet.hw.verilog_cache import accelerator_source
@@ -166,16 +165,13 @@ def test_a_dump_holds_the_rtls_values_even_where_they_are_wrong():
     assert set(np.unique(dumps(program, VALUES[None])["conv0"].values[0] - reference)) == {0, 1}
 
 
-def test_the_command_line(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def test_the_command_line(command, tmp_path):
     PROGRAM.save("net.anp")
     np.save("x.npy", TWO_FRAMES)
-    arguments = "run net.anp -i x.npy --backend verilator --dump-layer conv1 --dump-layer 0"
-    for more, status in (("", 2), (" -o out --wave out/w.FST --wave-cycles 5:9", 0)):
-        with pytest.raises(SystemExit) as ended:
-            main((arguments + more).split())
-        assert ended.value.code == status
-    assert re.search("Traced cycles 5 to 9 .* out/w.gtkw", capsys.readouterr().err)
+    line = "run net.anp -i x.npy --backend verilator --dump-layer conv1 --dump-layer 0"
+    assert command(*line.split())[0] == 2
+    status, _, err = command(*f"{line} -o out --wave out/w.FST --wave-cycles 5:9".split())
+    assert status == 0 and re.search("Traced cycles 5 to 9 .* out/w.gtkw", err)
     about = json.loads((tmp_path / "out/layers.json").read_text())
     assert about["conv1"] == {"shape": [2, 7, 9, 8], "scale": 1.0, "zero_point": 0, "source": "rtl"}
     with np.load("out/layers.npz") as arrays:

@@ -1,0 +1,16 @@
+import pytest
+
+from amaranet.cli import main
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `amaranet` in `tmp_path`, and gives the exit status and what went to each stream."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return (ended.value.code, *capsys.readouterr())
+
+    return run
