@@ -48,7 +48,7 @@ def build_graph(
     """
     network = normalise(model, input_shapes, outputs)
     network = with_scales(network, calibration, ranges, method)
-    graph = partition(network)
+    graph = make_graph(network, place(network))
     if strict:
         refuse_host_segments(graph)
     return graph
@@ -80,10 +80,6 @@ def with_scales(
     if network.has_scales:
         return complete(network, calibration, method)
     return quantise(network, calibration, ranges, method).network
-
-
-def partition(network: Network) -> Graph:
-    return make_graph(network, place(network))
 
 
 def normalise_model(

@@ -17,7 +17,6 @@ TABLE_SLOTS = 2
 """Each slot holds a pair of tables; the next layer's pair loads while this one's is in use."""
 TABLE_FRACTION_BITS = 8
 TABLE_VALUE_BITS = 23
-TABLE_TIE_BITS = 9
 SUM_QUEUE_DEPTH = 32
 BURST_WORDS = 16
 """Zynq-7000's HP ports take no longer bursts."""

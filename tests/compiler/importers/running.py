@@ -5,7 +5,7 @@ import onnx
 from amaranet.firmware.host import open_session
 
 
-def run_onnx(model, *inputs):
+def run_checked(model, *inputs):
     onnx.checker.check_model(model, full_check=True)
     feeds = {value.name: array for value, array in zip(model.graph.input, inputs, strict=True)}
     return open_session(model.SerializeToString()).run(None, feeds)

@@ -7,7 +7,7 @@ import pytest
 from amaranet.compiler.importers import read_model
 from amaranet.errors import InputError
 from tests.compiler.importers.caffe_models import INPUT, caffemodel, layer, save
-from tests.compiler.importers.running import run_onnx
+from tests.compiler.importers.running import run_checked
 from tests.shared import shared
 
 random = np.random.default_rng(0)
@@ -21,7 +21,7 @@ EXPECTED = np.maximum(np.einsum("nchw,oc->nohw", X, FILTERS[..., 0, 0]) + BIAS[:
 
 def assert_is_the_network(model):
     assert [value.name for value in (*model.graph.input, *model.graph.output)] == ["data", "conv"]
-    np.testing.assert_allclose(run_onnx(model, X)[0], EXPECTED, atol=1e-5)
+    np.testing.assert_allclose(run_checked(model, X)[0], EXPECTED, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_training_prototxt_needs_only_an_input_shape(tmp_path):
     path = save(tmp_path, data + BODY + training + scoring, BLOBS)
     with pytest.raises(InputError, match="--input-shape"):
         read_model(path)
-    (output,) = run_onnx(read_model(path, input_shape=X.shape), X)
+    (output,) = run_checked(read_model(path, input_shape=X.shape), X)
     np.testing.assert_allclose(output, np.exp(EXPECTED) / np.exp(EXPECTED).sum(1), atol=1e-5)
 
 
@@ -129,7 +129,7 @@ def test_zynqnet_weights_are_stored_by_input_channel_then_column(tmp_path):
     weights = tmp_path / "weights.bin"
 
     np.array(values, "<f4").tofile(weights)
-    np.testing.assert_array_equal(run_onnx(read_model(path, weights=weights), X), run_onnx(read_model(path), X))
+    np.testing.assert_array_equal(run_checked(read_model(path, weights=weights), X), run_checked(read_model(path), X))
 
     for wrong in (values[:-1], values * 2):
         np.array(wrong, "<f4").tofile(weights)
@@ -152,7 +152,7 @@ def test_random_weights_repeat_and_keep_a_deep_network_alive(tmp_path):
     model.graph.output.extend(
         v for v in onnx.shape_inference.infer_shapes(model).graph.value_info if v.name in rectified
     )
-    scores, *maps = run_onnx(model, random.uniform(-100, 100, (1, 3, 16, 16)).astype(np.float32))
+    scores, *maps = run_checked(model, random.uniform(-100, 100, (1, 3, 16, 16)).astype(np.float32))
     assert len(maps) == 30
     assert 0.1 < scores.std() < 10
     for values in maps:
@@ -162,8 +162,8 @@ def test_random_weights_repeat_and_keep_a_deep_network_alive(tmp_path):
 
 def test_squeezenet_matches_its_onnx_export():
     image = random.normal(0, 50, (1, 3, 227, 227)).astype(np.float32)
-    (got,) = run_onnx(read_model(shared("models/squeezenet1.1.caffemodel")), image)
-    (wanted,) = run_onnx(read_model(shared("models/squeezenet1.1.onnx")), image)
+    (got,) = run_checked(read_model(shared("models/squeezenet1.1.caffemodel")), image)
+    (wanted,) = run_checked(read_model(shared("models/squeezenet1.1.onnx")), image)
     np.testing.assert_allclose(got.reshape(1, -1), wanted, atol=1e-6)
 
 

@@ -9,7 +9,7 @@ import pytest
 from amaranet.compiler.importers import read_model
 from amaranet.compiler.importers.caffe import LAYERS, region_layers
 from tests.compiler.importers.caffe_models import INPUT, layer, save
-from tests.compiler.importers.running import run_onnx
+from tests.compiler.importers.running import run_checked
 
 random = np.random.default_rng(0)
 X = random.normal(0, 2, (1, 4, 7, 6)).astype(np.float32)
@@ -144,7 +144,7 @@ def test_layer(tmp_path, kind, settings, bottoms, blobs, expected):
     model = read_model(save(tmp_path, INPUT + others + layer(kind, settings, bottoms, tops), {"subject": blobs}))
 
     assert [output.name for output in model.graph.output] == tops
-    for got, wanted in zip(run_onnx(model, X), expected, strict=True):
+    for got, wanted in zip(run_checked(model, X), expected, strict=True):
         assert got.shape == wanted.shape
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
 

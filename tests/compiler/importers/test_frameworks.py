@@ -9,7 +9,7 @@ import pytest
 
 from amaranet.compiler.importers import read_model
 from amaranet.errors import InputError
-from tests.compiler.importers.running import run_onnx
+from tests.compiler.importers.running import run_checked
 
 X = np.random.default_rng(0).normal(size=(1, 3, 8, 3)).astype(np.float32)
 
@@ -78,7 +78,7 @@ def test_a_torch_module_is_exported_for_inference_and_left_alone(torch, scripted
     module = torch.jit.script(torch_network(torch)) if scripted else torch_network(torch)
     assert "input_shape" in advice(module)
 
-    (got,) = run_onnx(read_model(module, input_shape=X.shape), X)
+    (got,) = run_checked(read_model(module, input_shape=X.shape), X)
 
     assert module.training
     assert not capsys.readouterr().out
@@ -95,19 +95,19 @@ def test_the_lines_for_a_torch_file_work(torch, tmp_path, monkeypatch):
     module, image = torch_network(torch).eval(), torch.rand(1, 3, 224, 224)
     torch.save(module.state_dict(), "net.pt")
     exec(advised_lines("net.pt"), {"MyNetwork": lambda: torch_network(torch)})
-    np.testing.assert_allclose(run_onnx(read_model("net.onnx"), image.numpy())[0], module(image).detach(), atol=1e-5)
+    np.testing.assert_allclose(run_checked(read_model("net.onnx"), image.numpy())[0], module(image).detach(), atol=1e-5)
 
 
 def test_a_keras_model_is_exported(keras):
     model = keras_network(keras)
-    np.testing.assert_allclose(run_onnx(read_model(model), X)[0], model(X), atol=1e-5)
+    np.testing.assert_allclose(run_checked(read_model(model), X)[0], model(X), atol=1e-5)
 
 
 def test_a_keras_model_may_have_several_inputs_and_an_open_size(keras):
     image, offset = keras.Input((None, None, 3)), keras.Input((3,))
     model = keras.Model([image, offset], keras.layers.GlobalAveragePooling2D()(image) + offset)
     assert "input_shape" in advice(model)
-    (got,) = run_onnx(read_model(model, input_shape=X.shape), X, X[:, 0, 0])
+    (got,) = run_checked(read_model(model, input_shape=X.shape), X, X[:, 0, 0])
     np.testing.assert_allclose(got, X.mean((1, 2)) + X[:, 0, 0], atol=1e-5)
 
 
@@ -121,4 +121,4 @@ def test_the_lines_for_a_keras_file_work(keras, tmp_path, monkeypatch, name):
     else:
         model.save(name)
         exec(advised_lines(name), {})
-    np.testing.assert_allclose(run_onnx(read_model("net.onnx"), X)[0], model(X), atol=1e-5)
+    np.testing.assert_allclose(run_checked(read_model("net.onnx"), X)[0], model(X), atol=1e-5)

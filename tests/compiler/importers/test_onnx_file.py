@@ -10,7 +10,7 @@ from PIL import Image
 from amaranet.compiler.importers import limits, read_model
 from amaranet.compiler.importers.builder import ModelBuilder
 from amaranet.errors import InputError
-from tests.compiler.importers.running import run_onnx
+from tests.compiler.importers.running import run_checked
 
 WEIGHTS = np.arange(24, dtype=np.float32).reshape(6, 4)
 X = np.ones((1, 6), np.float32)
@@ -36,7 +36,7 @@ def test_a_model_is_known_by_its_content(tmp_path, name):
 def test_external_data_is_loaded_even_through_a_link(tmp_path):
     path, data = with_external_data(tmp_path)
     data.symlink_to(data.rename(tmp_path / "blob"))
-    np.testing.assert_array_equal(run_onnx(read_model(path), X)[0], X @ WEIGHTS + 1)
+    np.testing.assert_array_equal(run_checked(read_model(path), X)[0], X @ WEIGHTS + 1)
 
 
 def test_faults_of_external_data_name_its_file(tmp_path):

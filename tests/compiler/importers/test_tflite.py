@@ -5,7 +5,7 @@ import pytest
 
 from amaranet.compiler.importers import read_model
 from amaranet.errors import InputError
-from tests.compiler.importers.running import run_onnx
+from tests.compiler.importers.running import run_checked
 from tests.compiler.importers.tflite_models import TfliteModel, options, run_litert
 from tests.shared import shared
 
@@ -22,7 +22,7 @@ def two_convolutions(dtype="int8"):
 def assert_matches_litert(path, tolerance):
     values, expected = run_litert(path)
     model = read_model(path)
-    for got, wanted in zip(run_onnx(model, values), expected.values(), strict=True):
+    for got, wanted in zip(run_checked(model, values), expected.values(), strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         np.testing.assert_allclose(got.astype(float), wanted.astype(float), atol=tolerance)
     return model
@@ -119,7 +119,7 @@ def test_open_sizes_need_an_input_shape(tmp_path):
     path = model.save(tmp_path)
     with pytest.raises(InputError, match=r"model\.tflite.*\?x\?x\?x4.*--input-shape"):
         read_model(path)
-    (output,) = run_onnx(read_model(path, input_shape=(1, 9, 5, 4)), np.zeros((1, 9, 5, 4), np.int8))
+    (output,) = run_checked(read_model(path, input_shape=(1, 9, 5, 4)), np.zeros((1, 9, 5, 4), np.int8))
     assert output.shape == (1, 9, 5, 2)
 
 
@@ -132,7 +132,7 @@ def test_an_unknown_operator_is_named_and_can_be_cut_off(tmp_path):
 
     with pytest.raises(InputError, match=f"TFLite_Detection_PostProcess; `--outputs 'tensor {last}'`"):
         read_model(path)
-    (got,) = run_onnx(read_model(path, outputs=list(expected)), values)
+    (got,) = run_checked(read_model(path, outputs=list(expected)), values)
     assert np.abs(got.astype(int) - expected[f"tensor {last}"]).max() <= 1
 
 

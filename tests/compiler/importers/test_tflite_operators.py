@@ -5,7 +5,7 @@ import pytest
 
 from amaranet.compiler.importers import read_model
 from amaranet.compiler.importers.tflite import OPERATORS
-from tests.compiler.importers.running import run_onnx
+from tests.compiler.importers.running import run_checked
 from tests.compiler.importers.tflite_models import TfliteModel, options, run_litert
 
 SAME, VALID = 0, 1
@@ -136,7 +136,7 @@ def test_operator_matches_litert(tmp_path, kind, operands, table, outputs, dtype
     imported = read_model(path)
 
     assert [output.name for output in imported.graph.output] == list(expected)
-    for got, wanted in zip(run_onnx(imported, values), expected.values(), strict=True):
+    for got, wanted in zip(run_checked(imported, values), expected.values(), strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         assert len(np.unique(wanted)) > 1
         tolerance = 1 if wanted.itemsize == 1 else 1e-4

@@ -50,6 +50,5 @@ async def every_shift_rounds_as_exact_arithmetic_does(dut, rounding, limits):
     for cycle, (_, multiplier, shift) in enumerate(inputs):
         await pins.cycle(total=inputs[cycle - 1][0], multiplier=multiplier, shift=shift - 1)
         if (done := cycle - 1 - Requantiser.LATENCY) >= 0:
-            assert pins.signed("result") == min(max(exactly(*inputs[done], rounding) + zero_point, low), high), inputs[
-                done
-            ]
+            expected = min(max(exactly(*inputs[done], rounding) + zero_point, low), high)
+            assert pins.signed("result") == expected, inputs[done]
