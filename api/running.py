@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,7 +14,8 @@ import numpy as np
 from amaranet.detecting import Detecting, publishing
 from amaranet.errors import AmaranetWarning, InputError, spelling
 from amaranet.files import PathLike
-from amaranet.firmware.devices import device_config
+from amaranet.firmware.devices import Board, open_device
+from amaranet.firmware.driver import read_config
 from amaranet.firmware.program import SUFFIX, Program, load_program
 from amaranet.firmware.runtime import run_frames
 from amaranet.hw.config_file import load_config
@@ -57,8 +59,8 @@ def run(
     kind = backend if device is None else "device"
     watch, settings = Watch(kind, wave, wave_layer, wave_cycles, dump_layer), Options(**options)
     # Subscribers can join while the model compiles.
-    with publishing(settings.publish) as publish:
-        program, source = prepare(model, input, settings, device)
+    with publishing(settings.publish) as publish, open_board(device) as board:
+        program, source = prepare(model, input, settings, board)
         if source is None:
             message = f"{program.name} was given no input, so it runs on random values"
             warnings.warn(message, AmaranetWarning, stacklevel=2)
@@ -72,7 +74,7 @@ def run(
                 progress(what, (len(done) + share_of_batch * min(program.batch, len(frames) - len(done))) / len(frames))
 
         with (
-            open_executor(detecting.program, backend, settings.memory(), device) as executor,
+            open_executor(detecting.program, backend, settings.memory(), board) as executor,
             watch.over(program, settings.memory(), executor) as accelerate,
         ):
             executor.on_layer = report_progress
@@ -100,10 +102,14 @@ def run(
     )
 
 
-def prepare(model: object, source: Any, options: Options, device: str | None = None) -> tuple[Program, Any]:
+def open_board(device: str | None) -> AbstractContextManager[Board | None]:
+    return nullcontext() if device is None else open_device(device)
+
+
+def prepare(model: object, source: Any, options: Options, board: Board | None = None) -> tuple[Program, Any]:
     """The program, compiled if need be, and its input: `source`, or else a built-in model's sample."""
-    if device is not None and not options.config:
-        options = replace(options, config=device_config(device))
+    if board is not None and not options.config:
+        options = replace(options, config=replace(read_config(board), clock_mhz=board.clock_mhz))
     if isinstance(model, Program):
         return _adjust(model, model.name, options), described(source, options)
     if is_compiled(model):

@@ -12,7 +12,7 @@ from amaranet.firmware.runtime import run_step, step_inputs
 from amaranet.inputs import described, program_frames
 from amaranet.options import Options
 from amaranet.reporting import Report, make_report
-from amaranet.running import prepare
+from amaranet.running import open_board, prepare
 from amaranet.sim.executor import check_backend, open_executor
 
 
@@ -22,10 +22,12 @@ class Runner:
     def __init__(self, model: object, *, backend: str = "cocotb", device: str | None = None, **options: Any) -> None:
         check_backend(backend)
         self._options, self._backend = Options(**options), backend if device is None else "device"
-        self.program, _ = prepare(model, None, self._options, device)
         self._steps: Counter[int] = Counter()
-        self._exits: ExitStack | None = ExitStack()
-        self._executor = self._exits.enter_context(open_executor(self.program, backend, self._options.memory(), device))
+        with ExitStack() as exits:
+            board = exits.enter_context(open_board(device))
+            self.program, _ = prepare(model, None, self._options, board)
+            self._executor = exits.enter_context(open_executor(self.program, backend, self._options.memory(), board))
+            self._exits: ExitStack | None = exits.pop_all()
 
     def read(self, source: Any) -> dict[str, np.ndarray]:
         """The model's inputs by name, from one image or one frame's arrays."""

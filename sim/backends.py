@@ -6,8 +6,7 @@ from contextlib import closing, contextmanager
 from multiprocessing import Pipe
 
 from amaranet.errors import AmaranetError, ToolError
-from amaranet.firmware.devices import open_device
-from amaranet.firmware.driver import Driver
+from amaranet.firmware.driver import Device, Driver
 from amaranet.firmware.program import Program
 from amaranet.firmware.runtime import Tensors
 from amaranet.hw.memory_timing import MemoryTiming
@@ -65,11 +64,9 @@ def cocotb_backend(program: Program, timing: MemoryTiming) -> Iterator[RunSegmen
         yield run_segment
 
 
-@contextmanager
-def board_backend(program: Program, description: str) -> Iterator[RunSegment]:
-    with open_device(description) as device:
-        driver = Driver(device, program)
-        yield lambda index, frames, _: SegmentRun(*driver.run_segment(index, frames), recordings=(), seconds=0.0)
+def board_backend(program: Program, board: Device) -> RunSegment:
+    driver = Driver(board, program)
+    return lambda index, frames, _: SegmentRun(*driver.run_segment(index, frames), recordings=(), seconds=0.0)
 
 
 RTL_BACKENDS = {"cocotb": cocotb_backend, "verilator": verilator_backend}

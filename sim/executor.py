@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from amaranet.compiler.graph_file import load_subgraphs
 from amaranet.errors import InputError
+from amaranet.firmware.driver import Device
 from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.runtime import Tensors
 from amaranet.firmware.tasks import Task
@@ -115,13 +116,12 @@ class Executor:
 
 @contextmanager
 def open_executor(
-    program: Program, backend: str, timing: MemoryTiming, device: str | None = None
+    program: Program, backend: str, timing: MemoryTiming, board: Device | None = None
 ) -> Iterator[Executor]:
-    """A `device` takes the place of the backend."""
+    """A `board`, which is open, takes the place of the backend."""
     check_backend(backend)
-    if device is not None:
-        with board_backend(program, device) as run_segment:
-            yield Executor(program, run_segment)
+    if board is not None:
+        yield Executor(program, board_backend(program, board))
     elif backend == "numpy":
         yield Executor(program, None)
     else:

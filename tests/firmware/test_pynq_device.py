@@ -66,11 +66,11 @@ def test_a_narrow_port_in_the_users_own_design(board, bitstream, program):
     assert is_exact(program, bitstream)
 
 
-def test_a_model_is_compiled_for_the_board_which_is_opened_twice(bitstream):
+def test_a_model_is_compiled_for_the_board_which_is_opened_once(bitstream):
     with pynq_board(amaranet.Config()) as board:
         result = amaranet.run("digits", device=f"pynq:{bitstream}")
     assert result.report["bit_exact"] and next(iter(result.outputs.values())).argmax() == 7
-    assert (board.downloads, board.buffers) == (2, 0)
+    assert (board.downloads, board.buffers) == (1, 0)
 
 
 @pytest.mark.parametrize(("timed", "expected"), [("99.999985", 100), ("96.968727", 93.75), ("249.997498", 250)])
