@@ -11,7 +11,7 @@ from typing import Any
 
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.files import check_file, read_text, reading
-from amaranet.vision.files import check_is_folder, files_within
+from amaranet.vision.folders import check_is_folder, files_within
 from amaranet.vision.images import IMAGE_SUFFIXES, upright_size
 from amaranet.vision.labels import plain_name
 

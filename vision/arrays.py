@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from amaranet.errors import AmaranetWarning, InputError
 from amaranet.files import check_file, reading
 from amaranet.firmware.segments import Blob
-from amaranet.vision.files import shape_text
 from amaranet.vision.layouts import as_nhwc, from_layout, layout_bytes
 from amaranet.vision.picture_axes import channels_last
+from amaranet.vision.shape_text import shape_text
 
 # zipfile raises RuntimeError for a password or an unknown compression.
 _CORRUPTION = (RuntimeError, ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)

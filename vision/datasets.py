@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from amaranet.errors import InputError
-from amaranet.vision.files import check_is_folder, files_within, visible_entries
+from amaranet.vision.folders import check_is_folder, files_within, visible_entries
 from amaranet.vision.images import IMAGE_SUFFIXES
 from amaranet.vision.labels import plain_name
 

@@ -10,8 +10,8 @@ from amaranet.errors import InputError
 from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
 from amaranet.vision.boxes import Placement
-from amaranet.vision.files import shape_text
 from amaranet.vision.picture_axes import picture_axes
+from amaranet.vision.shape_text import shape_text
 
 
 class ImageInput:

@@ -16,7 +16,7 @@ from amaranet.firmware.preprocessing import Preprocessing
 from amaranet.firmware.segments import Blob
 from amaranet.vision import arrays
 from amaranet.vision.camera import YUV_SUFFIXES
-from amaranet.vision.files import files_within
+from amaranet.vision.folders import files_within
 from amaranet.vision.frames import Described, Frame, Frames, Reading
 from amaranet.vision.images import IMAGE_SUFFIXES
 from amaranet.vision.picture_axes import picture_axes

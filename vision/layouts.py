@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from amaranet.errors import InputError
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 _AXES = ("n", "h", "w1", "w2", "parity", "c1", "c2")
 """A column is a block, a place in the block and, where even columns come first, its parity."""

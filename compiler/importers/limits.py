@@ -3,7 +3,7 @@
 import math
 
 from amaranet.errors import InputError
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 MOST_MODEL_BYTES = 2**30
 """A model with its weights. VGG-19 in float32 is about half of this."""

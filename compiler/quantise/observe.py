@@ -12,7 +12,7 @@ from amaranet.compiler.runtime import on_onnx_runtime
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
 from amaranet.firmware.segments import Blob
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 Frames = Iterable[Mapping[str, np.ndarray]]
 Calibration = Callable[[tuple[Blob, ...]], Frames]

@@ -7,7 +7,7 @@ from amaranet.compiler.linear import LINEAR, affine_of
 from amaranet.compiler.network import Network, Node
 from amaranet.compiler.onnx_form import NOT_A_TENSOR
 from amaranet.errors import InputError
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 _NEED_FINITE = (*LINEAR, "MatMul", "BatchNormalization", "PRelu", "InstanceNormalization", "LayerNormalization")
 # Masks and open limits are infinite on purpose.

@@ -17,7 +17,7 @@ from amaranet.compiler.rewrite.shapes import infer_outputs
 from amaranet.compiler.rewrite.sizes import Sizes
 from amaranet.compiler.runtime import run_node
 from amaranet.errors import InputError
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 """Operators that leave their values in the same order."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from amaranet.compiler.network import Network
 from amaranet.compiler.onnx_form import NOT_A_TENSOR
 from amaranet.errors import InputError
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 InputShapes = Mapping[str, tuple[int, ...]] | tuple[int, ...] | None
 

@@ -12,7 +12,7 @@ from amaranet.compiler.onnx_form import blob_of
 from amaranet.compiler.runtime import node_model, on_onnx_runtime
 from amaranet.errors import InputError
 from amaranet.firmware.host import open_session
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 Types = Mapping[str, onnx.TypeProto]
 

@@ -19,7 +19,7 @@ from amaranet.compiler.importers.onnx_file import check_model
 from amaranet.compiler.importers.seeding import seed_weights
 from amaranet.errors import InputError
 from amaranet.files import check_file, read_text
-from amaranet.vision.files import visible_entries
+from amaranet.vision.folders import visible_entries
 
 LAYERS = {**layers.LAYERS, **plain_layers.LAYERS, **region_layers.LAYERS}
 

@@ -14,7 +14,7 @@ from amaranet.compiler.importers.caffe.prototxt import Layer
 from amaranet.compiler.importers.caffe.schema import Caffemodel
 from amaranet.errors import InputError
 from amaranet.files import check_file, reading
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 
 class Need(NamedTuple):

@@ -14,7 +14,7 @@ from amaranet.compiler.importers.tflite.idioms import rejoin_idioms
 from amaranet.compiler.importers.tflite.translation import Translation
 from amaranet.compiler.onnx_form import ARITHMETIC_KEY
 from amaranet.errors import InputError
-from amaranet.vision.files import shape_text
+from amaranet.vision.shape_text import shape_text
 
 OPERATORS = {**layers.OPERATORS, **arithmetic.OPERATORS, **movement.OPERATORS}
 

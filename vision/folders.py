@@ -1,11 +1,9 @@
-"""Finding users' files in folders, and naming shapes in messages."""
+"""Finding users' files in folders."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from amaranet.errors import InputError
 from amaranet.files import reading
-from amaranet.firmware.segments import Blob
 
 
 def check_is_folder(folder: Path) -> None:
@@ -26,12 +24,3 @@ def files_within(folder: Path, suffixes: frozenset[str]) -> list[Path]:
     # A link back to a parent would never end.
     below = (entry for entry in entries if entry.is_dir() and not folder.resolve().is_relative_to(entry.resolve()))
     return own or [file for entry in below for file in files_within(entry, suffixes)]
-
-
-def shape_text(shape: tuple[int, ...]) -> str:
-    """A shape as `--input-shape` spells it."""
-    return "x".join(map(str, shape)) or "scalar"
-
-
-def blobs_text(blobs: Iterable[Blob]) -> str:
-    return ", ".join(f"{blob.name!r} {shape_text(blob.shape).replace('-1', 'N')}" for blob in blobs)
