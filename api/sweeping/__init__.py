@@ -17,7 +17,7 @@ from amaranet.jobs import Job, open_job, open_workers
 from amaranet.models import NOISE, build_graph, open_model
 from amaranet.options import MEMORY, RUNNING, Options
 from amaranet.running import OnProgress, is_compiled
-from amaranet.sweeping.candidates import Candidate, describe, ranked
+from amaranet.sweeping.candidates import Candidate, describe, distinct, ranked
 from amaranet.sweeping.outcome import Sweep
 from amaranet.sweeping.search import Search, Try
 from amaranet.sweeping.space import Space
@@ -74,9 +74,10 @@ def sweep(
             if not search.candidates:
                 raise InputError(search.refusals[0])
             best = search.best_first()
-            confirmed = _confirmed(best[:confirm], attempt)
+            chosen = distinct(best)[:confirm]
+            confirmed = _confirmed(chosen, attempt)
 
-    others = best[confirm:] + [each for each in ranked(search.candidates) if each not in best]
+    others = [each for each in dict.fromkeys([*best, *ranked(search.candidates)]) if each not in chosen]
     found = (*ranked(confirmed, on_rtl=True), *others)
     if (most := space.room.memory_bytes) and found[0].memory_bytes > most:
         message = f"a program needs {found[0].memory_bytes / KIB:,.0f} KiB, but `build` gives the {board} {most // KIB}"

@@ -31,6 +31,14 @@ def ranked(candidates: Iterable[Candidate], *, on_rtl: bool = False) -> list[Can
     return sorted(candidates, key=lambda each: (sum((on_rtl and each.cycles) or each.predicted_cycles), each.size))
 
 
+def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """The first of those that are predicted alike: they differ in room that no model uses."""
+    firsts: dict[tuple[int, ...], Candidate] = {}
+    for each in candidates:
+        firsts.setdefault(each.predicted_cycles, each)
+    return list(firsts.values())
+
+
 def pareto_front(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Those that are predicted to be faster than all that are no larger, from the smallest up."""
     front: list[Candidate] = []

@@ -72,7 +72,7 @@ def test_the_command_writes_a_winner_that_run_and_build_take(tmp_path, command, 
         sweep("digits", **SMALL_SWEEP, confirm=1)
 
 
-def test_the_rtl_ranks_those_that_it_confirms(monkeypatch):
+def test_the_rtl_ranks_the_best_that_are_predicted_to_differ(monkeypatch):
     def trial(self, item, real=trials.Trials.__call__):
         """Stands in for three simulator builds, and finds each faster than the one before."""
         if item[0] != "simulate":
@@ -80,11 +80,15 @@ def test_the_rtl_ranks_those_that_it_confirms(monkeypatch):
         simulated.append(item[1])
         return trials.Verdict(cycles=100 - len(simulated))
 
-    simulated, options = [], {"board": "ulx3s", "candidates": 4, "jobs": 1}
+    simulated, options = [], {"board": "ulx3s", "candidates": 8, "jobs": 1}
     monkeypatch.setattr(trials.Trials, "__call__", trial)
     predicted, confirmed = (sweep(convolution(32, 12, 16), **options, confirm=count).candidates for count in (0, 3))
-    assert [each.config for each in confirmed] == [predicted[place].config for place in (2, 1, 0, 3)]
-    assert [each.cycles for each in confirmed] == [(97,), (98,), (99,), None]
+    cycles = [each.predicted_cycles for each in predicted]
+    places = [cycles.index(each) for each in sorted(set(cycles))[:3]]
+    others = [place for place in range(8) if place not in places]
+    assert places != [0, 1, 2]
+    assert [each.config for each in confirmed] == [predicted[place].config for place in places[::-1] + others]
+    assert [each.cycles for each in confirmed] == [(97,), (98,), (99,), *[None] * 5]
 
 
 def test_the_winner_suits_the_model():
