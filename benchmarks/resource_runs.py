@@ -23,11 +23,11 @@ class Run:
     """Otherwise the blocks that vary with little but the bus are left out, to save time."""
 
 
-def _runs(targets, lanes, outputs, bus, banks, image, weights, constants, sums, gpool, **kind):
+def _runs(targets, lanes, outputs, bus, banks, image, weights, constants, sums, gpool, cores=1, **kind):
     """Caches are in KiB."""
     sizes = (lanes, outputs, bus, image * KIB, banks, weights * KIB, constants, sums * KIB, gpool)
     return [
-        Run(target, Config(*sizes, pack_products=outputs > bus and target != "ecp5"), **kind)
+        Run(target, Config(*sizes, cores=cores, pack_products=outputs > bus and target != "ecp5"), **kind)
         for target in targets.split()
     ]
 
@@ -40,6 +40,8 @@ RUNS = [
     *_runs("xc7", 32, 16, 8, 8, 64, 256, 2048, 8, 64, whole=False),
     *_runs("ecp5", 16, 8, 4, 8, 80, 64, 1024, 16, 256, held_out=True),
     *_runs("xc7", 32, 8, 4, 16, 224, 128, 2048, 16, 256, held_out=True),
+    *_runs("xcup", 8, 16, 8, 4, 160, 64, 1024, 8, 128, held_out=True),
+    *_runs("xcup", 16, 4, 4, 8, 64, 32, 512, 8, 64, cores=2, held_out=True),
     Run("xc7", PRESETS["default"], held_out=True),
     Run("xcup", PRESETS["large"], held_out=True),
     Run("ecp5", PRESETS["small"], held_out=True),

@@ -76,9 +76,11 @@ def show_errors(runs):
         config = Config(**run["config"])
         estimate = resources.estimate_resources(config, run["target"])
         errors = {kind: (estimate[kind] - amount) / max(amount, 1) for kind, amount in run["total"].items()}
-        cells = [f"{run['total'][kind]:,g} ({errors[kind]:+.1%})" if kind in errors else "" for kind in kinds]
+        shown = {kind: f"{error:+.1%}" if error else "exact" for kind, error in errors.items()}
+        cells = [f"{run['total'][kind]:,g} ({shown[kind]})" if kind in errors else "" for kind in kinds]
         name = describe(config) if config.name == "custom" else f"`{config.name}`"
-        print(f"| {run['target']} | {name} | {' | '.join(cells).replace('+0.0%', 'exact')} |")
+        name += f", {config.cores} cores" * (config.cores > 1)
+        print(f"| {run['target']} | {name} | {' | '.join(cells)} |")
         worst = max(worst, *map(abs, errors.values()))
     return worst
 

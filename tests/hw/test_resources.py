@@ -30,8 +30,7 @@ def test_within_15_percent_of_yosys_where_it_was_not_fitted(run):
 
 
 def test_what_is_held_out_covers_every_family_and_more_than_the_presets():
-    assert {run["target"] for run in HELD_OUT} == {"xc7", "xcup", "ecp5"}
-    assert sum(run["config"]["name"] not in PRESETS for run in HELD_OUT) >= 2
+    assert {run["target"] for run in HELD_OUT if run["config"]["name"] not in PRESETS} == {"xc7", "xcup", "ecp5"}
 
 
 def memories(fragment):
