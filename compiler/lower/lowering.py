@@ -10,7 +10,7 @@ from amaranet.compiler import graph
 from amaranet.compiler.graph import Layer, Subgraph, Window
 from amaranet.compiler.lower import windows
 from amaranet.compiler.lower.fusion import Chain, find_chains
-from amaranet.compiler.lower.max_pools import max_pool_steps
+from amaranet.compiler.lower.max_pools import gather_taps, max_pool_steps, spans_too_much
 from amaranet.compiler.lower.passes import Buffer, GateWeights, Lowered, Pass, Stage, View
 from amaranet.compiler.lower.tables import IDENTITY, add_tables, lookup_tables, prelu_tables
 from amaranet.compiler.lower.values import ConcatPlaces, Value, new_view
@@ -146,7 +146,15 @@ class _Lowering:
         *earlier, (window, size) = max_pool_steps(layer, self._config)
         for step, (step_window, step_size) in enumerate(earlier):
             partial = new_view(f"{layer.output.name}/part{step}", (*step_size, len(source.channels)), self._word)
-            source = self._add_stage(partial, [max_pass(source, partial, all_pixels(step_size), step_window)], "part")
+            source = self._add_stage(partial, [self._pool_step(source, partial, step_window, step_size)], "part")
+        return self._pool_step(source, output, window, size)
+
+    def _pool_step(self, source: View, output: View, window: Window, size: tuple[int, int]) -> Pass:
+        if spans_too_much(window, self._config):
+            shape = (size[0] * window.kernel[0], size[1] * window.kernel[1], len(source.channels))
+            taps = new_view(f"{output.buffer.name}/taps", shape, self._word)
+            source = self._add_stage(taps, gather_taps(source, window, taps), "taps")
+            window = Window(window.kernel, stride=window.kernel)
         return max_pass(source, output, all_pixels(size), window)
 
     def _upsample(self, layer: graph.Upsample, output: View) -> list[Pass]:

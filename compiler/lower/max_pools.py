@@ -1,9 +1,11 @@
 """A max pool as a chain of smaller ones. Sums can be split among commands, but maxima cannot."""
 
+from itertools import product
 from math import gcd, prod
 
 from amaranet.compiler.graph import MaxPool, Window
-from amaranet.compiler.lower.passes import ceil_div
+from amaranet.compiler.lower.passes import Pass, View, ceil_div
+from amaranet.compiler.lower.windows import all_pixels, max_pass
 from amaranet.hw.config import WINDOW, Config
 
 Step = tuple[Window, tuple[int, int]]
@@ -28,6 +30,27 @@ def max_pool_steps(layer: MaxPool, config: Config) -> list[Step]:
         if sum(height * (width + WINDOW - 1) for _, (height, width) in sliding) < sum(map(_cycles, steps)):
             return sliding
     return steps
+
+
+def spans_too_much(window: Window, config: Config) -> bool:
+    """A tile holds all that lies between a window's taps, and room for the next tile's."""
+    reaches = ((taps - 1) * dilation + 1 for taps, dilation in zip(window.kernel, window.dilation, strict=True))
+    return window.dilation != (1, 1) and prod(reaches) > config.image_words // 4
+
+
+def gather_taps(source: View, window: Window, output: View) -> list[Pass]:
+    """Copies each window's taps into a block of their own, which a window with no gaps can then take."""
+    rows, columns = all_pixels((output.buffer.height, output.buffer.width))
+    (height, width), (down, across), (top, left) = window.kernel, window.dilation, window.padding
+    return [
+        max_pass(
+            source,
+            output,
+            (rows[y::height], columns[x::width]),
+            Window((1, 1), window.stride, padding=(top - y * down, left - x * across)),
+        )
+        for y, x in product(range(height), range(width))
+    ]
 
 
 def _cycles(step: Step) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import amaranet
@@ -88,7 +89,9 @@ def test_an_add_is_exact_for_every_pair_of_values(arithmetic, scales):
 @pytest.mark.parametrize("name", sorted(path.stem for path in SHARED.glob("corners/*.onnx")) or ["any"])
 def test_a_corner_case_is_exact(name):
     source = shared(f"corners/{name}.input.npy")
-    run_exactly(shared(f"corners/{name}.onnx"), source, calibrate=source)
+    model = onnx.load(shared(f"corners/{name}.onnx"))
+    has_scales = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+    run_exactly(model, source, calibrate=None if has_scales else source)
 
 
 def test_compiling_twice_gives_the_same_bytes():
@@ -110,3 +113,20 @@ def test_a_large_upsampling_goes_by_columns_and_then_rows():
     program = run_exactly(net.model(result), net.feeds).program
     (segment,) = program.segments
     assert list(segment.queues[Queue.COMPUTE].layers).count(len(segment.layers) - 1) == 9 + 7
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "strides", "dilations"),
+    [
+        ((1, 3000), (1, 2500), (1, 7), (1, 1)),
+        ((40, 40), (3, 3), (1, 1), (15, 15)),
+        ((3, 700), (2, 3), (1, 2), (1, 300)),
+    ],
+)
+def test_a_max_pool_may_span_more_than_the_cache(size, kernel, strides, dilations):
+    net = Net()
+    x = net.round(net.raw_input(net.random.exponential(1, (1, 5, *size)).astype(np.float32)))
+    pads = [kernel[0] // 2, kernel[1] // 3, 0, kernel[1] // 4]
+    y = net.op("MaxPool", x, kernel_shape=kernel, strides=strides, dilations=dilations, pads=pads)
+    result = run_exactly(net.model(), net.feeds, config=TINY, strict=True)
+    np.testing.assert_array_equal(result.outputs[y], net.values[y])
