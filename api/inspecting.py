@@ -79,13 +79,15 @@ def disassembly(program: Program) -> Iterator[str]:
                     for queue, commands in zip(Queue, queues, strict=True):
                         place = f"segment {index}, task for {task.items}, core {core}, {queue.name.lower()} queue"
                         yield f"\n{place}: {_counted(len(commands.layers), 'command')} at 0x{commands.offset:08X}"
-                        yield from _commands(program, segment, queue, commands)
+                        yield from _commands(program, segment, queues, queue)
 
 
-def _commands(program: Program, segment: AcceleratorSegment, queue: Queue, commands: CommandList) -> Iterator[str]:
-    for number, layer in enumerate(commands.layers):
+def _commands(
+    program: Program, segment: AcceleratorSegment, queues: tuple[CommandList, ...], queue: Queue
+) -> Iterator[str]:
+    for number, layer in enumerate(queues[queue].layers):
         try:
-            command = program.listed_command(commands, queue, number)
+            command = program.command(queues, queue, number)
             opcode, operands = command.opcode.name, " ".join(_operands(command))
         except ValueError as error:
             opcode, operands = "ILLEGAL", str(error)

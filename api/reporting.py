@@ -132,7 +132,7 @@ def _from_commands(
     predicted = np.zeros((len(segment.layers), len(Activity)))
     traffic = np.zeros((len(segment.layers), 2), np.int64)
     for task, times in tasks.items():
-        cores = [program.commands(task, core) for core in range(len(task.cores))]
+        cores = [program.commands(queues) for queues in task.cores]
         predicted += cycles_by_layer(segment, task, predict(cores, program.config, memory).activities) * times
         for core, queue in product(range(len(cores)), Queue):
             for layer, command in zip(task.cores[core][queue].layers, cores[core][queue], strict=True):

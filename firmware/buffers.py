@@ -103,7 +103,7 @@ def plan_buffers(program: "Program", frames: int, regions: int) -> Buffers:
 def _in_memory(program: "Program") -> list[Buffer]:
     """Each segment's commands follow the last one's."""
     starts = {
-        f"segment {index}": segment.tasks[0].queues[0].offset
+        f"segment {index}": segment.tasks[0].cores[0][0].offset
         for index, segment in enumerate(program.segments)
         if isinstance(segment, AcceleratorSegment)
     }

@@ -1,12 +1,10 @@
 """Opens a board by its description."""
 
 from contextlib import AbstractContextManager, closing
-from dataclasses import replace
 from typing import Protocol
 
 from amaranet.errors import InputError
-from amaranet.firmware.driver import Device, read_config
-from amaranet.hw.config import Config
+from amaranet.firmware.driver import Device
 
 
 class Board(Device, Protocol):
@@ -25,8 +23,3 @@ def open_device(description: str) -> AbstractContextManager[Board]:
 
         return closing(PynqDevice(place))
     raise InputError(f"--device is serial:PORT or pynq:FILE.bit, not {description!r}")
-
-
-def device_config(description: str) -> Config:
-    with open_device(description) as device:
-        return replace(read_config(device), clock_mhz=device.clock_mhz)

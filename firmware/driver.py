@@ -87,28 +87,30 @@ def read_config(device: Device) -> Config:
 class Driver:
     """Checks that the device suits the program, and loads it.
 
-    A run is given up after `patience` cycles for each step that its segment has to take.
+    A run is given up after `patience` cycles for each step that its segment has to take. `spare_bytes`
+    follow the accelerator's memory in the same allocation, out of its reach.
     """
 
-    def __init__(self, device: Device, program: Program, patience: float = 64) -> None:
+    def __init__(self, device: Device, program: Program, patience: float = 64, *, spare_bytes: int = 0) -> None:
         self._device, self._program, self._patience = device, program, patience
         self._cores = range(program.config.cores)
         if differences := read_config(device).differences(program.config):
             raise InputError(f"{program.name} was compiled for other hardware: here {'; '.join(differences)}")
-        self._write("BASE", device.allocate(program.memory_bytes))
+        self._write("BASE", device.allocate(program.memory_bytes + spare_bytes))
         self._write("SIZE", program.memory_bytes)
         self._write("INTERRUPT_ENABLE", 1)
         device.write_memory(program.image_offset, program.image)
 
     def run(self, inputs: Blobs) -> dict[str, np.ndarray]:
         """One frame, from the model's inputs to its outputs."""
-        return run_frames(self._program, [inputs], self._accelerate)[0]
+        return run_frames(self._program, [inputs], self.accelerate)[0]
 
     def step(self, index: int, blobs: Blobs) -> dict[str, np.ndarray]:
         """One frame through one segment of any kind. `blobs` holds its inputs, and may hold more."""
-        return run_step(self._program, index, [step_inputs(self._program, index, blobs)], self._accelerate)[0]
+        return run_step(self._program, index, [step_inputs(self._program, index, blobs)], self.accelerate)[0]
 
-    def _accelerate(self, index: int, items: Sequence[Tensors]) -> Sequence[Tensors]:
+    def accelerate(self, index: int, items: Sequence[Tensors]) -> Sequence[Tensors]:
+        """A `runtime.Accelerate`."""
         return self.run_segment(index, items)[0]
 
     def run_segment(self, index: int, frames: Sequence[Tensors]) -> tuple[list[Tensors], Counters]:
@@ -159,7 +161,7 @@ class Driver:
             return place
         opcode = "a command"
         with suppress(ValueError):
-            opcode = self._program.listed_command(commands, queue, index).opcode.name
+            opcode = self._program.command(task.cores[core], queue, index).opcode.name
         return f"{place} ({opcode} for layer {segment.layers[commands.layers[index]].name!r})"
 
     def _write_tensor(self, binding: Binding, frame: int, values: NDArray[np.int8]) -> None:

@@ -1,5 +1,6 @@
 """Runs the segments that are not the accelerator's."""
 
+import os
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -33,6 +34,7 @@ def open_session(model: bytes, threads: int = 1) -> Any:
 
     With `threads=0` it uses every core.
     """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its wheels report to Microsoft unless told not to.
     try:
         import onnxruntime
     except ImportError as error:

@@ -1,6 +1,7 @@
 """A compiled model, a pack of them, and their file."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -60,17 +61,13 @@ class Program:
             self, self.batch if frames is None else frames, self.max_regions if regions is None else regions
         )
 
-    def command(self, task: Task | AcceleratorSegment, queue: Queue, index: int) -> Command:
-        return self.listed_command(task.queues[queue], queue, index)
-
-    def commands(self, task: Task | AcceleratorSegment, core: int = 0) -> list[list[Command]]:
-        """By queue. A segment stands for its largest task."""
-        queues = (task if isinstance(task, Task) else task.tasks[-1]).cores[core]
-        return [[self.listed_command(queues[q], q, index) for index in range(len(queues[q].layers))] for q in Queue]
-
-    def listed_command(self, commands: CommandList, queue: Queue, index: int) -> Command:
-        start = commands.offset - self.image_offset + index * command_bytes(queue)
+    def command(self, queues: Sequence[CommandList], queue: Queue, index: int) -> Command:
+        """`queues` is one of a task's `cores`."""
+        start = queues[queue].offset - self.image_offset + index * command_bytes(queue)
         return decode(queue, self.image[start : start + command_bytes(queue)])
+
+    def commands(self, queues: Sequence[CommandList]) -> list[list[Command]]:
+        return [[self.command(queues, queue, index) for index in range(len(queues[queue].layers))] for queue in Queue]
 
     def for_board(self) -> "Program":
         """Without what only the reference and the simulator read, which is about half of it."""

@@ -55,11 +55,6 @@ class Task:
     tile_map: bytes = field(default=b"", repr=False)
     """For the bench and the debugger, as compiler/tile_map.py writes it. A board has no need of it."""
 
-    @property
-    def queues(self) -> tuple[CommandList, ...]:
-        """The first core's."""
-        return self.cores[0]
-
 
 @dataclass(frozen=True, eq=False)
 class AcceleratorSegment:
@@ -81,11 +76,6 @@ class AcceleratorSegment:
     @property
     def output_blobs(self) -> tuple[Blob, ...]:
         return self.cell.output_blobs if self.cell else tuple(each.port.blob for each in self.outputs)
-
-    @property
-    def queues(self) -> tuple[CommandList, ...]:
-        """The largest task's. A CNN segment has no other."""
-        return self.tasks[-1].queues
 
     def task_for(self, items: int) -> Task:
         """The task to start when this many items are waiting."""

@@ -85,7 +85,7 @@ class Executor:
         if self._run_segment is None:
             return expected
         task = self._segments[index].task_for(len(frames))
-        owners = task.queues[Queue.COMPUTE].layers
+        owners = task.cores[0][Queue.COMPUTE].layers
         run = self._run_segment(index, frames, lambda completed: self._report_progress(index, owners, completed))
         self.last_run = run
         self.cycles += run.counters.cycles
@@ -106,7 +106,8 @@ class Executor:
         return run.outputs
 
     def _report_progress(self, index: int, owners: NDArray[np.int32], completed: int) -> None:
-        counts = {i: len(segment.queues[Queue.COMPUTE].layers) for i, segment in self._segments.items()}
+        """The first core's stands for them all."""
+        counts = {i: len(each.tasks[-1].cores[0][Queue.COMPUTE].layers) for i, each in self._segments.items()}
         if len(owners):
             layer = self._segments[index].layers[owners[min(completed, len(owners) - 1)]]
             self.on_layer(

@@ -25,11 +25,6 @@ class SegmentRun:
     """Each core's. A board has no bench to make them."""
     seconds: float
 
-    @property
-    def recording(self) -> Recording | None:
-        """The first core's."""
-        return self.recordings[0] if self.recordings else None
-
 
 def patience(timing: MemoryTiming) -> float:
     """At worst, each word is a burst of its own and waits for the last."""

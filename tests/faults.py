@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from amaranet.hw.commands import command_bytes, encode
 from amaranet.hw.verilog_cache import accelerator_source
-from tests.hardware import TINY
+from tests.hardware import TINY, queues_of
 
 SWITCH = "AMARANET_TEST_FAULT"
 # The end of a module's name, one of its signals, and what that becomes. `{}` is its right value.
@@ -43,17 +43,21 @@ def changed(record, path, change):
     return replace(record, **{name: changed(value, rest, change) if rest else change(value)})
 
 
+def _queues(program, task):
+    return task.cores[0] if task else queues_of(program)
+
+
 def with_bytes(program, queue, index, content, task=None):
-    start = (task or program.segments[0]).queues[queue].offset - program.image_offset + index * command_bytes(queue)
+    start = _queues(program, task)[queue].offset - program.image_offset + index * command_bytes(queue)
     return replace(program, image=program.image[:start] + content + program.image[start + len(content) :])
 
 
 def with_field(program, queue, index, path, change, task=None):
     """`path` is as `post.output.rows.base`, and `change` takes the old value."""
-    command = changed(program.command(task or program.segments[0], queue, index), path, change)
+    command = changed(program.command(_queues(program, task), queue, index), path, change)
     return with_bytes(program, queue, index, encode(command), task)
 
 
 def commands_of(program, queue, layer):
     segment = program.segments[0]
-    return [i for i, position in enumerate(segment.queues[queue].layers) if segment.layers[position].name == layer]
+    return [i for i, position in enumerate(queues_of(program)[queue].layers) if segment.layers[position].name == layer]

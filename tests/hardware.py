@@ -87,3 +87,8 @@ def small_network(seed=0):
     layers.conv(int8(random, 10, 1, 1, 14))
     layers.global_average_pool()
     return layers, values
+
+
+def queues_of(program, core=0):
+    """Those of the first segment's largest task."""
+    return program.segments[0].tasks[-1].cores[core]

@@ -13,7 +13,7 @@ from amaranet import HardwareError, InputError
 from amaranet.hw.commands import Peers, Queue, command_bytes, encode
 from tests.compiler.models import Net
 from tests.compiler.random_graphs import random_graph
-from tests.hardware import THREE, run_exactly
+from tests.hardware import THREE, queues_of, run_exactly
 
 
 def frames_for(program, count):
@@ -38,7 +38,7 @@ def scheduled(model, path, sharings, **options):
 
 
 def with_commands(program, core, queue, change):
-    image, commands = bytearray(program.image), program.commands(program.segments[0], core)[queue]
+    image, commands = bytearray(program.image), program.commands(queues_of(program, core))[queue]
     start = program.segments[0].tasks[0].cores[core][queue].offset - program.image_offset
     image[start : start + len(commands) * command_bytes(queue)] = b"".join(map(change, commands))
     return replace(program, image=bytes(image))

@@ -47,7 +47,7 @@ def _whole(evidence: Evidence, found: Divergence | None, timing: MemoryTiming) -
         expected = evidence.expected(found.sighting).ravel()
     spans = own_buffers(listing.program, listing.task)
     permitted = tuple(np.array([(each.start, each.stop) for each in side], np.int64).reshape(-1, 2) for side in spans)
-    queues, layers, steps = listing.task.queues, listing.segment.layers, listing.task.steps
+    queues, layers, steps = listing.queues, listing.segment.layers, listing.task.steps
     memory = evidence.memory.tobytes()
     return Reproducer(
         listing.program.config, timing, memory, queues, layers, steps, permitted, tap, positions, expected
@@ -99,7 +99,7 @@ class _Slice:
             for command in [*self._restore(position, kept), self._command(key)]:
                 waits, own = Waits(*map(len, commands)), QUEUE_OF[command.opcode]
                 commands[own].append(replace(command, waits=waits))
-                layers[own].append(self._listing.task.queues[queue].layers[index])
+                layers[own].append(self._listing.queues[queue].layers[index])
             indices[key] = len(commands[queue]) - 1
 
         tap, queue, index = passage = found.sighting.passage

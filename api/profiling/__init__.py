@@ -53,8 +53,8 @@ def write_report(
 
         def accelerate(index: int, items: Sequence[Tensors]) -> Sequence[Tensors]:
             origin, outputs = executor.cycles, executor.accelerate(index, items)
-            assert executor.last_run and executor.last_run.recording
-            starts.append(timeline.Start(listings.of(index, len(items)), executor.last_run.recording, origin))
+            assert executor.last_run and executor.last_run.recordings
+            starts.append(timeline.Start(listings.of(index, len(items)), executor.last_run.recordings[0], origin))
             return outputs
 
         executor.on_layer = progress or executor.on_layer

@@ -9,7 +9,7 @@ from amaranet.compiler.graph_file import load_subgraphs
 from amaranet.compiler.tile_map import TileMap
 from amaranet.errors import InputError
 from amaranet.firmware.program import AcceleratorSegment, Program
-from amaranet.firmware.tasks import Task
+from amaranet.firmware.tasks import CommandList, Task
 from amaranet.hw.commands import Command, Queue
 
 
@@ -21,6 +21,12 @@ class Listing:
     segment: AcceleratorSegment
     task: Task
 
+    @property
+    def queues(self) -> tuple[CommandList, ...]:
+        """Only a program for one core can be watched."""
+        (queues,) = self.task.cores
+        return queues
+
     @cached_property
     def tile_map(self) -> TileMap:
         return TileMap(self.task.tile_map)
@@ -30,15 +36,15 @@ class Listing:
         """Each queue's, up to any that is illegal."""
         queues: list[list[Command]] = [[] for _ in Queue]
         for queue, commands in zip(Queue, queues, strict=True):
-            for index in range(len(self.task.queues[queue].layers)):
+            for index in range(len(self.queues[queue].layers)):
                 try:
-                    commands.append(self.program.command(self.task, queue, index))
+                    commands.append(self.program.command(self.queues, queue, index))
                 except ValueError:
                     break
         return queues
 
     def layer_name(self, queue: Queue, index: int) -> str:
-        return self.segment.layers[self.task.queues[queue].layers[index]].name
+        return self.segment.layers[self.queues[queue].layers[index]].name
 
 
 class Listings:

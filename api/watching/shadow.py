@@ -72,8 +72,8 @@ class Shadow:
                     self._repeat(index, frames, self._record_fault(index, frames), dumps=None)
             raise
         run = self._executor.last_run
-        if run and run.recording and (self._tracing or self._dumps):
-            self._repeat(index, frames, run.recording, self._dumps)
+        if run and run.recordings and (self._tracing or self._dumps):
+            self._repeat(index, frames, run.recordings[0], self._dumps)
         elif self._dumps:
             self._dumps.add_reference(index, frames)
         return outputs

@@ -41,7 +41,7 @@ def working_layer(listings: Listings, wanted: str | int) -> tuple[int, graph.Lay
     """The layer whose commands compute the one wanted: itself, or the one that it is fused onto."""
     index, layer = listings.find_layer(wanted, "--wave-layer")
     subgraph, listing = listings.subgraphs[index], listings.of(index, 1)
-    working = {subgraph.layers[position].name for position in listing.task.queues[Queue.COMPUTE].layers}
+    working = {subgraph.layers[position].name for position in listing.queues[Queue.COMPUTE].layers}
     if layer.name in working and not isinstance(layer, graph.Lookup | graph.Add):
         return index, layer
     ends, tensor = {chain.output: chain.layer for chain in find_chains(subgraph)}, layer.output
@@ -59,10 +59,10 @@ def layer_windows(listing: Listing, recording: Recording, name: str) -> list[ran
     busy: list[tuple[int, int]] = []
     for queue in (Queue.COMPUTE, Queue.STORE):
         starts, ends = recording.spans(queue)
-        own = listing.task.queues[queue].layers[: len(starts)] == position
+        own = listing.queues[queue].layers[: len(starts)] == position
         busy += zip(starts[own].tolist(), ends[own].tolist(), strict=True)
         # A run that stops before the layer's next command is followed to its end.
-        if queue == Queue.COMPUTE and position in listing.task.queues[queue].layers[len(starts) :][:1]:
+        if queue == Queue.COMPUTE and position in listing.queues[queue].layers[len(starts) :][:1]:
             busy.append((int(starts.max(initial=0)), recording.cycles))
     windows: list[range] = []
     for start, end in sorted(busy):
@@ -75,7 +75,7 @@ def layer_windows(listing: Listing, recording: Recording, name: str) -> list[ran
 
 def labelled(windows: Iterable[range], listing: Listing, recording: Recording, origin: int) -> list[Span]:
     """Windows of a start's own cycles, cut where the array goes on to another layer, and moved to the run's."""
-    starts, layers = recording.spans(Queue.COMPUTE)[0], listing.task.queues[Queue.COMPUTE].layers
+    starts, layers = recording.spans(Queue.COMPUTE)[0], listing.queues[Queue.COMPUTE].layers
     changes = starts[1:][np.diff(layers[: len(starts)]) != 0].tolist()
     spans: list[Span] = []
     for window in windows:

@@ -11,7 +11,7 @@ from amaranet.compiler.lower.lowering import lower
 from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.search import layer_by_layer
 from amaranet.hw.commands import Destination, Queue
-from tests.hardware import NARROW, TINY, int8
+from tests.hardware import NARROW, TINY, int8, queues_of
 
 configs = st.sampled_from([TINY, TINY, NARROW])
 seeds = st.integers(0, 2**16)
@@ -121,7 +121,7 @@ def test_no_cache_limits_a_layer():
     (group,) = layer_by_layer(lower(load_subgraphs(program)[0], TINY), Goal(TINY))
     (tiling,) = group.tilings
     assert tiling.rows < 6 and tiling.columns < 41 and tiling.input_channels < 40 and tiling.kernel_rows < 7
-    computes = program.commands(program.segments[0])[Queue.COMPUTE]
+    computes = program.commands(queues_of(program))[Queue.COMPUTE]
     assert {command.post.destination for command in computes} == {Destination.OUTPUT_CACHE, Destination.IMAGE_CACHE}
     assert len(np.unique(check(layers, TINY).output)) > 100
 
@@ -132,7 +132,7 @@ def test_the_callers_tiles_are_used():
     layers.conv(int8(random, 32, 3, 3, 32), padding=1)
     tiles = {"rows": 2, "columns": 3, "output_channels": 16, "input_channels": 16}
     program = layers.compile(tiles=tiles)
-    computes = program.commands(program.segments[0])[Queue.COMPUTE]
+    computes = program.commands(queues_of(program))[Queue.COMPUTE]
     assert [(c.tile.rows, c.tile.columns, c.tile.groups, c.scan.run) for c in computes] == [(2, 3, 1, 1)] * 24
     assert check(layers, "default", tiles).cycles > check(layers, "default").cycles
 

@@ -109,14 +109,14 @@ def test_the_disassembly_has_every_command_with_its_layer(command):
         status == 0 and f"of 300 regions: {program.buffers(1, 300).size:,} bytes" in out and "rois (float32 Rx4)" in out
     )
     expected = [
-        (program.command(task, queue, index).opcode.name, segment.layers[layer].name)
+        (program.command(task.cores[0], queue, index).opcode.name, segment.layers[layer].name)
         for segment in program.segments
         for task in getattr(segment, "tasks", ())
         for queue in Queue
-        for index, layer in enumerate(task.queues[queue].layers)
+        for index, layer in enumerate(task.cores[0][queue].layers)
     ]
     assert re.findall(r"^ *\d+  ([A-Z_]+) +(\S+)", out, re.MULTILINE) == expected
-    store = program.command(program.segments[3].tasks[-1], Queue.STORE, -1 + len(program.segments[3].queues[3].layers))
+    store = program.commands(program.segments[3].tasks[-1].cores[0])[Queue.STORE][-1]
     assert f"memory_address={store.memory_address} " in out.splitlines()[-1]
 
 

@@ -18,7 +18,7 @@ from amaranet.hw.commands import Queue
 from tests.compiler.agreement import run_onnx
 from tests.compiler.models import Net
 from tests.compiler.random_graphs import random_graph
-from tests.hardware import NARROW, TINY, run_exactly, small_network
+from tests.hardware import NARROW, TINY, queues_of, run_exactly, small_network
 from tests.shared import SHARED, shared
 
 CONFIGS = (TINY, NARROW, amaranet.Config())
@@ -112,7 +112,7 @@ def test_a_large_upsampling_goes_by_columns_and_then_rows():
     result = net.layer("Resize", net.input(1, 5, 2, 3), "", np.float32([1, 1, 9, 7]), mode="nearest")
     program = run_exactly(net.model(result), net.feeds).program
     (segment,) = program.segments
-    assert list(segment.queues[Queue.COMPUTE].layers).count(len(segment.layers) - 1) == 9 + 7
+    assert list(queues_of(program)[Queue.COMPUTE].layers).count(len(segment.layers) - 1) == 9 + 7
 
 
 @pytest.mark.parametrize(

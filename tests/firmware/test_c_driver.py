@@ -20,7 +20,7 @@ from amaranet.sim.verilator_device import VerilatorDevice
 from tests.firmware import c_programs
 from tests.firmware.c_binding import CDriver, CProgram, Difference, Read, Status, sized
 from tests.firmware.c_programs import random_frame
-from tests.hardware import NARROW, THREE, TINY, small_network
+from tests.hardware import NARROW, THREE, TINY, queues_of, small_network
 from tests.shared import shared
 
 
@@ -149,7 +149,7 @@ def test_one_segment_by_hand_with_its_counters(library, simulator, polling):
     assert driver.call("read_output", 0, 0, 0, *sized(output)) == Status.OK
     np.testing.assert_array_equal(output, from_tensor(result, tensors[result.tensor.name]))
     expected = [counters.cycles, counters.read_bytes, counters.write_bytes, *counters.activities]
-    expected += [len(queue.layers) for queue in segment.queues]
+    expected += [len(queue.layers) for queue in segment.tasks[0].cores[0]]
     assert driver.words("counters", 3 + len(Activity) + len(Queue)) == expected
     assert not simulator.advance(1)
 
@@ -190,7 +190,7 @@ def test_other_hardware_is_refused_field_by_field(library, simulator):
 def test_a_bad_run_is_reported_and_the_next_is_right(library, simulator, trouble, polling):
     program, frames = c_programs.layers(), [random_frame(c_programs.layers())]
     driver = loaded(library, program, simulator, polling=polling)
-    command = program.command(program.segments[0], Queue.COMPUTE, 1)
+    command = program.command(queues_of(program), Queue.COMPUTE, 1)
     endless = replace(command, tile=replace(command.tile, rows=4096, columns=60000))
     content, status, fault = {
         "illegal": (b"\0", Status.FAULT, [Cause.ILLEGAL_COMMAND.value, Queue.COMPUTE, 1]),
@@ -202,7 +202,7 @@ def test_a_bad_run_is_reported_and_the_next_is_right(library, simulator, trouble
         "endless": (encode(endless), Status.TIMED_OUT, [Cause.NONE.value]),
     }[trouble]
     simulator.write_register(REGISTERS["WATCHDOG"].offset, 2000)
-    simulator.write_memory(program.segments[0].queues[Queue.COMPUTE].offset + command_bytes(Queue.COMPUTE), content)
+    simulator.write_memory(queues_of(program)[Queue.COMPUTE].offset + command_bytes(Queue.COMPUTE), content)
     driver.loaded.patience = 5
     assert (driver.attempt(frames), driver.words("fault", 4)[: len(fault)]) == (status, fault)
     assert simulator.model.idle

@@ -16,7 +16,7 @@ from amaranet.hw.fields import pack, unpack
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.registers import REGISTERS, Cause, Control, Fault, Status
 from amaranet.sim.verilator_device import VerilatorDevice
-from tests.hardware import NARROW, TINY, int8, run_exactly, small_network
+from tests.hardware import NARROW, TINY, int8, queues_of, run_exactly, small_network
 
 LAYERS, VALUES = small_network()
 PROGRAM = LAYERS.compile(config=TINY, tiles={})
@@ -51,14 +51,14 @@ class Rig:
         assert model.idle and (model.traffic, self.read("FAULT"), self.read("FAULT_COMMAND")) == before
 
     def offset(self, queue, index):
-        return self.segment.queues[queue].offset + index * command_bytes(queue)
+        return queues_of(self.program)[queue].offset + index * command_bytes(queue)
 
     def change(self, queue, index, **fields):
-        command = replace(self.program.command(self.segment, queue, index), **fields)
+        command = replace(self.program.command(queues_of(self.program), queue, index), **fields)
         self.device.write_memory(self.offset(queue, index), encode(command))
 
     def lengthen(self, index, **sizes):
-        tile = self.program.command(self.segment, Queue.COMPUTE, index).tile
+        tile = self.program.command(queues_of(self.program), Queue.COMPUTE, index).tile
         self.change(Queue.COMPUTE, index, tile=replace(tile, **sizes))
 
     def fails(self, message):

@@ -13,7 +13,7 @@ from amaranet.sim.model import Model
 from amaranet.sim.session import Session, own_buffers, timing_after
 from amaranet.sim.verilator_device import VerilatorDevice
 from tests.faults import with_field
-from tests.hardware import TINY, small_network
+from tests.hardware import TINY, queues_of, small_network
 
 LAYERS, VALUES = small_network()
 PROGRAM = LAYERS.compile(config=TINY, tiles={})
@@ -31,7 +31,7 @@ def run_with_access(queue, offset, words=1):
 
 @pytest.mark.parametrize(
     "offset",
-    [INPUT.offset, INPUT.offset + INPUT.size - WORD, PROGRAM.image_offset, SEGMENT.queues[Queue.COMPUTE].offset],
+    [INPUT.offset, INPUT.offset + INPUT.size - WORD, PROGRAM.image_offset, queues_of(PROGRAM)[Queue.COMPUTE].offset],
     ids=["input", "input's end", "parameters", "commands"],
 )
 def test_a_write_to_what_is_only_to_be_read_is_refused(offset):

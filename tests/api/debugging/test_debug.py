@@ -16,7 +16,7 @@ from tests.api.watching.waveforms import Waveform
 from tests.compiler.models import Net
 from tests.compiler.random_graphs import random_graph
 from tests.faults import SWITCH, commands_of, faulty_verilog, switch_value, with_bytes, with_field
-from tests.hardware import TINY, int8, small_network
+from tests.hardware import TINY, int8, queues_of, small_network
 
 LAYERS, VALUES = small_network()
 FUSED, TILED = (LAYERS.compile(config=TINY, tiles=tiles) for tiles in (None, {}))
@@ -113,7 +113,7 @@ def test_a_fault_that_needs_two_engines_keeps_them_both(hunt, tmp_path):
     program = layers.compile(config=TINY, tiles={})
     finding = hunt("bank conflict", program, values[None], memory_latency=2)
     assert finding.wrong.layer == "conv0"
-    assert commands_in(tmp_path) < sum(len(queue.layers) for queue in program.segments[0].queues)
+    assert commands_in(tmp_path) < sum(len(queue.layers) for queue in queues_of(program))
 
 
 def test_a_fault_that_needs_an_earlier_frame_is_found_in_the_later_one(hunt):
@@ -136,7 +136,7 @@ def second_finishing(program, layer):
         return command.post.destination != Destination.OUTPUT_CACHE and command.opcode != Opcode.READ_GPOOL
 
     commands = {
-        i: program.command(program.segments[0], Queue.COMPUTE, i) for i in commands_of(program, Queue.COMPUTE, layer)
+        i: program.command(queues_of(program), Queue.COMPUTE, i) for i in commands_of(program, Queue.COMPUTE, layer)
     }
     return [i for i, command in commands.items() if finishes(command)][:2][-1]
 
@@ -184,7 +184,7 @@ def test_a_command_that_stops_short_is_blamed(tmp_path):
 
 
 def test_an_output_stored_in_the_wrong_place_is_blamed_on_its_store(tmp_path):
-    last = len(TILED.segments[0].queues[Queue.STORE].layers) - 1
+    last = len(queues_of(TILED)[Queue.STORE].layers) - 1
     finding = debug(with_field(TILED, Queue.STORE, last, "memory_address", lambda old: old + 4), VALUES[None], tmp_path)
     assert finding.wrong.step.command == last and "where the host reads it" in finding.wrong.pattern
     assert "of the memory" in reproduce(tmp_path / "failure.repro").message

@@ -45,7 +45,7 @@ def test_a_fault_in_a_region_segment_is_found(tmp_path):
     program = amaranet.compile(model, config=TINY)
     segment = program.segments[-1]
     task = segment.task_for(7)
-    index = len(task.queues[Queue.COMPUTE].layers) - 1
+    index = len(task.cores[0][Queue.COMPUTE].layers) - 1
     faulty = with_field(program, Queue.COMPUTE, index, "post.zero_point", lambda old: old ^ 1, task)
     finding = debug(faulty, net.feeds, tmp_path)
     assert (finding.segment, finding.wrong.step.command) == (len(program.segments) - 1, index)
