@@ -11,7 +11,7 @@ from amaranet.errors import InputError
 from amaranet.firmware.cell import Cell
 from amaranet.firmware.host import run_host_segment
 from amaranet.firmware.ports import from_tensor, to_tensor
-from amaranet.firmware.program import AcceleratorSegment, Program
+from amaranet.firmware.program import AcceleratorSegment, Program, Segment
 from amaranet.firmware.recurrence import run_cell
 from amaranet.firmware.segments import Blob, Port
 
@@ -92,17 +92,21 @@ def _joined(ports: Sequence[Port], items: Sequence[Tensors]) -> dict[str, np.nda
     return {port.blob.name: joined(port) for port in ports}
 
 
-def step_inputs(program: Program, index: int, given: Blobs) -> dict[str, np.ndarray]:
-    """What a segment reads of a caller's own blobs, checked, and in the model's types."""
+def segment_at(program: Program, index: int) -> Segment:
     if not isinstance(index, int | np.integer) or not 0 <= index < len(program.segments):
         raise InputError(f"{program.name} has the segments 0 to {len(program.segments) - 1}, and no segment {index!r}")
-    wanted = program.segments[index].input_blobs
+    return program.segments[index]
+
+
+def step_inputs(program: Program, index: int, given: Blobs) -> dict[str, np.ndarray]:
+    """What a segment reads of a caller's own blobs, checked, and in the model's types."""
+    wanted = segment_at(program, index).input_blobs
     if missing := [blob.name for blob in wanted if blob.name not in given]:
         raise InputError(f"segment {index} of {program.name} needs '{missing[0]}', which was not given")
-    return {blob.name: _as_blob(blob, given[blob.name]) for blob in wanted}
+    return {blob.name: as_blob(blob, given[blob.name]) for blob in wanted}
 
 
-def _as_blob(blob: Blob, given: object) -> np.ndarray:
+def as_blob(blob: Blob, given: object) -> np.ndarray:
     try:
         values = np.asarray(given)
     except ValueError:
