@@ -65,12 +65,18 @@ def toolchain_on_path() -> Toolchain | None:
 def _install(prefix: Path) -> None:
     import rattler
 
-    _log.info("No Verilator %d.%03d or later on PATH: installing conda-forge's into %s", *_OLDEST, prefix)
+    _log.info(
+        "No Verilator %d.%03d or later on PATH: installing conda-forge's, with a compiler (1.3 GB), into %s",
+        *_OLDEST,
+        prefix,
+    )
 
     async def install() -> None:
         virtual = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], list(_PACKAGES), virtual_packages=virtual)
-        await rattler.install(records, prefix, show_progress=False)
+        # In rattler's own cache, what an interruption leaves half unpacked would stay for ever.
+        await rattler.install(records, prefix, cache_dir=prefix / "packages", show_progress=False)
+        shutil.rmtree(prefix / "packages")
 
     try:
         asyncio.run(install())
