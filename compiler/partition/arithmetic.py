@@ -70,6 +70,11 @@ def rescaled_twice(values: Integers, factor: float) -> Integers:
     return np.sign(high) * ((np.abs(high) + (1 << shift - early >> 1)) >> shift - early)
 
 
+def add_unit(a: Grid, b: Grid) -> float:
+    """The real value of one in the terms of a sum."""
+    return 2 * max(a.scale, b.scale) / 2**ADD_FRACTION_BITS
+
+
 @dataclass(frozen=True)
 class Onnx:
     """ONNX defines each operator on real numbers, and rounds its result once."""
@@ -92,7 +97,7 @@ class Onnx:
 
     def add(self, a: Grid, b: Grid, y: Grid) -> tuple[tuple[Integers, Integers], Requantisation]:
         """This is LiteRT's way. Its intermediate roundings are a millionth of a step, so it serves ONNX too."""
-        common = 2 * max(a.scale, b.scale)
+        common = add_unit(a, b) * 2**ADD_FRACTION_BITS
         first, second = (
             rescaled_twice(CODES.astype(np.int64) - x.zero_point << ADD_FRACTION_BITS, x.scale / common) for x in (a, b)
         )

@@ -1,5 +1,6 @@
 """Places changes of scale, element-wise functions, and arithmetic between tensors."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from amaranet.compiler import graph
 from amaranet.compiler.linear import affine_of
 from amaranet.compiler.network import Network, Node, along_one_axis
-from amaranet.compiler.partition.arithmetic import Grid, requantisation
+from amaranet.compiler.partition.arithmetic import CODES, Grid, add_unit, requantisation
 from amaranet.compiler.partition.builder import view_of
 from amaranet.compiler.partition.context import Context
 from amaranet.compiler.partition.convolution import place_affine
@@ -15,6 +16,7 @@ from amaranet.compiler.partition.rules import MAX_ADD_STEP_RATIO, Refusal, Rule,
 from amaranet.compiler.partition.views import Pending, State, View
 from amaranet.compiler.runtime import run_node
 from amaranet.firmware.ports import from_codes
+from amaranet.firmware.segments import Tensor
 
 
 def place_scale(context: Context, node: Node) -> View:
@@ -125,29 +127,47 @@ def _clamp(context: Context, node: Node, x: Pending, limits: tuple[float, float]
     return context.pending(node, finish)
 
 
-def _operands(context: Context, node: Node) -> list[View]:
-    """Both inputs, broadcast to the output's shape."""
-    shape = context.network.shape(node.output)
-    return [replace(view, index=np.broadcast_to(view.index, shape)) for view in map(context.view, node.inputs)]
+def _operands(context: Context, node: Node, views: Iterable[View]) -> list[View]:
+    """Broadcast to the output's shape."""
+    return [replace(view, index=np.broadcast_to(view.index, context.network.shape(node.output))) for view in views]
+
+
+def _addend(context: Context, name: str) -> tuple[View, np.ndarray | None]:
+    """A sum looks its operands up, so a function of a tensor needs no grid: it gives that tensor, and its values."""
+    state = context.state(name)
+    if isinstance(state, View) and state.grid is None and state.table.dtype.kind == "f":
+        grid = Grid.of(state.source) if isinstance(state.source, Tensor) else state.source.grid
+        require(grid and not np.isinf(state.table).any(), Rule.QUANTISED)
+        return replace(state, table=CODES, grid=grid), np.nan_to_num(state.table.astype(np.float64))
+    return context.view(name), None
 
 
 def _add(context: Context, node: Node) -> Pending:
-    views = _operands(context, node)
+    sources, functions = zip(*(_addend(context, name) for name in node.inputs), strict=True)
+    views = _operands(context, node, sources)
     arrangement = context.builder.arrange(views)
-    a, b = (context.builder.tensor(view, arrangement.to_map(view.index)) for view in views)
+    tensors = [context.builder.tensor(view, arrangement.to_map(view.index)) for view in views]
+    a, b = (
+        Grid.of(tensor) if values is None else Grid(float(np.abs(values).max()) / 255 or tensor.scale, 0)
+        for tensor, values in zip(tensors, functions, strict=True)
+    )
 
     def finish(grid: Grid) -> View:
         require(max(a.scale, b.scale) <= MAX_ADD_STEP_RATIO * grid.scale, Rule.ADD_SCALES)
-        (first, second), rule = context.arithmetic.add(Grid.of(a), Grid.of(b), grid)
+        on_grids, rule = context.arithmetic.add(a, b, grid)
+        first, second = (
+            term if values is None else np.rint(values / add_unit(a, b)).astype(np.int64)
+            for term, values in zip(on_grids, functions, strict=True)
+        )
         terms = first, -second if node.op == "Sub" else second
-        output = context.builder.emit(graph.Add, node, [a, b], a.shape, grid, terms, rule)
+        output = context.builder.emit(graph.Add, node, tensors, tensors[0].shape, grid, terms, rule)
         return view_of(output, arrangement.index().reshape(views[0].index.shape), node)
 
     return context.pending(node, finish)
 
 
 def _gate(context: Context, node: Node) -> Pending:
-    views = _operands(context, node)
+    views = _operands(context, node, map(context.view, node.inputs))
     lines = {view: line for view in views if (line := along_one_axis(view.index)) is not None}
     require(lines, Rule.GATE)
     gate, line = min(reversed(lines.items()), key=lambda entry: entry[1].size)

@@ -79,7 +79,7 @@ def _choose_least_errors(
         return
     grids = choose_grids(plan, ranges)
     for name, (function, result) in functions.items():
-        if result != name and result in histograms:
+        if result != name and result in histograms and result not in plan.unrounded:
             # A concatenation's other inputs have a say in its grid.
             is_tied = any(node.op == "Concat" for node in plan.network.readers(result))
             before, after = nearby(ranges[name]), [ranges[result]] if is_tied else nearby(ranges[result])

@@ -61,13 +61,11 @@ def choose_grids(plan: Plan, ranges: Mapping[str, Range]) -> dict[str, Grid]:
     spans = {name: (min(ranges[name][0], 0.0), max(ranges[name][1], 0.0)) for name in plan.cuts}
     _share_through_concatenations(plan, spans)
     grids = {name: grid_for(*span) for name, span in spans.items()}
-    for node in plan.placed:
-        if node.op in ("Add", "Sub") and node not in plan.tables and len(plan.network.variables(node)) == 2:
-            result = plan.rounded_at[node]
-            sources = map(plan.grid_source, node.inputs)
-            coarsest = max((grids[source].scale for source in sources if source in grids), default=0.0)
-            if result in grids and grids[result].scale < coarsest / MAX_ADD_STEP_RATIO:
-                grids[result] = grids[result]._replace(scale=coarsest / MAX_ADD_STEP_RATIO)
+    for node in plan.sums:
+        result, sources = plan.rounded_at[node], map(plan.grid_source, node.inputs)
+        coarsest = max((grids[source].scale for source in sources if source in grids), default=0.0)
+        if result in grids and grids[result].scale < coarsest / MAX_ADD_STEP_RATIO:
+            grids[result] = grids[result]._replace(scale=coarsest / MAX_ADD_STEP_RATIO)
     return grids
 
 

@@ -13,6 +13,8 @@ from amaranet.compiler.quantise.plan import Plan
 
 WeightQuantiser = Callable[[Draft, Node, Grid], list[str]]
 """From a layer and its input's grid, the names of its new weights and bias."""
+_REACH = 254.9
+"""In steps from zero. Within this, an unrounded value is as safe to add as one on its grid, whatever its function."""
 
 
 def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: WeightQuantiser) -> Network:
@@ -35,6 +37,11 @@ def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: Weight
         blobs[codes] = replace(blobs[name], name=codes, dtype="int8")
         blobs.update({new: replace(blobs[name], name=new) for new in (real, rounded[name])})
 
+    def limit(name: str) -> None:
+        ends = (np.array(sign * _REACH * grids[name].scale, np.float32) for sign in (-1, 1))
+        rounded[name] = draft.add("Clip", [name, *(draft.constant(f"{name}/limit", end) for end in ends)])
+        blobs[rounded[name]] = replace(blobs[name], name=rounded[name])
+
     for name in network.inputs:
         if name in plan.cuts:
             cut(name, name)
@@ -50,6 +57,8 @@ def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: Weight
         outputs = tuple(real.get(name, name) for name in node.outputs)
         draft.nodes.append(replace(node, inputs=tuple(inputs), outputs=outputs, note=rule.reason if rule else ""))
         for name, output in zip(node.outputs, outputs, strict=True):
-            if name in plan.cuts:
+            if name in plan.unrounded:
+                limit(name)
+            elif name in plan.cuts:
                 cut(name, output)
     return replace(draft.finish(), blobs=blobs)

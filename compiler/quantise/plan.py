@@ -42,6 +42,24 @@ class Plan:
         """
         return self.network.upstream_of((node for node in self.placed if node.op in rules.HEAVY), data_reads)
 
+    @cached_property
+    def sums(self) -> list[Node]:
+        """Of two tensors."""
+        joins = (node for node in self.placed if node.op in ("Add", "Sub") and node not in self.tables)
+        return [node for node in joins if len(self.network.variables(node)) == 2]
+
+    @cached_property
+    def unrounded(self) -> set[str]:
+        """The cuts that only limit a function's values: a sum alone reads them, and its tables are finer than int8."""
+        network, rounded = self.network, set(self.rounded_at.values())
+        return {
+            name
+            for node in self.sums
+            for name in node.inputs
+            if name in self.cuts and name not in rounded
+            if network.producers.get(name) in self.tables and network.sole_reader(name) is node
+        }
+
     def made_by_host(self, name: str) -> bool:
         return name in self.network.producers and self.network.producers[name].name in self.host
 

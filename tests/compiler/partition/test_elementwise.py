@@ -69,6 +69,16 @@ def test_adding_across_scales(op, ratio):
     assert layer_kinds(check_quantised(net)) == ["Add"]
 
 
+@pytest.mark.parametrize("op", ["Add", "Sub"])
+@pytest.mark.parametrize("functions", [("silu", None), (None, "tanh"), ("hard swish", "sigmoid")])
+def test_a_sum_takes_a_function_that_has_no_grid(op, functions):
+    net = Net()
+    x = net.input(1, 4, 9, 9)
+    operands = zip(functions, (net.round(net.conv(x, 4)), x), strict=True)
+    net.layer(op, *(SPELLINGS[name](net.op, value) if name else value for name, value in operands))
+    assert layer_kinds(check_quantised(net)) == ["Conv", "Add"]
+
+
 def test_adding_a_pooled_value_to_every_pixel():
     net = Net()
     x = net.input(1, 4, 3, 5)

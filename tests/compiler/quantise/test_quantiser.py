@@ -16,6 +16,7 @@ from amaranet.sim.numpy_graph import run_graph
 from tests.compiler.agreement import check_float, host_rules, layer_kinds, layers, run_onnx
 from tests.compiler.models import Net
 from tests.compiler.random_graphs import random_graph
+from tests.hardware import TINY, run_exactly
 
 
 def result(graph, feeds):
@@ -190,6 +191,30 @@ def test_a_difference_of_nearly_equal_tensors_stays_on_the_accelerator():
     net.op("Sub", net.op("Conv", x, np.full((1, 1, 1, 1), 1.001)), x)
     (_, add) = layers(build_graph(net.model(), calibration=lambda _: [net.feeds], strict=True))
     assert max(tensor.scale for tensor in add.inputs) <= 32 * add.output.scale
+
+
+def test_a_function_that_only_a_sum_reads_is_not_rounded_first():
+    net = Net(None)
+    x = net.input(1, 4, 24, 24)
+    y = net.conv(x, 4)
+    z = net.op("Add", x, net.op("Mul", y, net.op("Sigmoid", y)))
+    graph = check_float(net)
+    conv, add = layers(graph)
+    before = (np.arange(-128, 128) - conv.output.zero_point) * conv.output.scale
+    unit = add.requantisation.multiplier / 2.0**add.requantisation.shift * add.output.scale
+    np.testing.assert_allclose(add.terms[1] * unit, before / (1 + np.exp(-before)), atol=1e-5)
+    np.testing.assert_array_equal(
+        run_exactly(net.model(), net.feeds, config=TINY, calibrate=net.feeds).outputs[z].ravel(),
+        result(graph, net.feeds),
+    )
+
+
+@pytest.mark.parametrize("function", ["Exp", "Reciprocal", "Log"])
+def test_a_function_that_grows_without_limit_may_be_added(function):
+    net = Net(None)
+    x = net.raw_input(net.random.uniform(1, 4, (1, 4, 8, 8)).astype(np.float32))
+    net.conv(net.op("Add", net.conv(x, 4), net.op(function, x)), 2)
+    assert host_rules(check_float(net)) == []
 
 
 def test_the_host_reads_its_own_values_unrounded():
