@@ -1,16 +1,16 @@
 """Utilisation, DRAM traffic, the prediction's error and simulation speed: nine networks on the RTL.
 
-    python benchmarks/performance.py [--configs default ...] [--networks NAME ...] [--shared ../shared] [-o DIR]
+    python benchmarks/performance.py [NAME ...] [--configs default ...] [--shared ../shared] [-o DIR]
 
 It prints Markdown tables, and writes them to DIR with results.json and a chart. Float models are calibrated on the
 photograph that they then run, which changes their scales and not their cycles.
 """
 
-import argparse
 import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from arguments import parser_for
 from chart import bar_chart
 from networks import NETWORKS, Network
 from vela import MEMORY_MODES, SETTINGS, vela_estimate
@@ -93,13 +93,11 @@ def vela_table(networks: list[Network], shared: Path, reports: dict[str, dict]) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__, NETWORKS)
     parser.add_argument("--configs", nargs="+", default=["default", "small", "large"], choices=PRESETS)
-    parser.add_argument("--networks", nargs="+", default=list(NETWORKS), choices=NETWORKS)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("-o", dest="folder", type=Path, default=Path("out/performance"))
     arguments = parser.parse_args()
-    networks, shared, folder = [NETWORKS[name] for name in arguments.networks], arguments.shared, arguments.folder
+    networks, shared, folder = [NETWORKS[name] for name in arguments.names], arguments.shared, arguments.folder
     folder.mkdir(parents=True, exist_ok=True)
 
     results, tables = {}, []
@@ -108,7 +106,7 @@ def main() -> None:
         tables.append(preset_table(config, reports))
         if config == "default":
             tables += [stall_table(reports), vela_table(networks, shared, reports), memory_table(networks, shared)]
-            if "mobilenet_v2" in arguments.networks:
+            if "mobilenet_v2" in arguments.names:
                 tables.append(traffic_table(NETWORKS["mobilenet_v2"], shared, folder))
     (folder / "results.json").write_text(json.dumps(results, indent=2))
     (folder / "tables.md").write_text("\n".join(tables))

@@ -1,17 +1,17 @@
 """What int8 costs in accuracy with each range method, and what the front end costs in time.
 
-    python benchmarks/quantisation.py [MODEL ...] [--shared ../shared]
+    python benchmarks/quantisation.py [NAME ...] [--shared ../shared]
 
 Calibration is on COCO photographs and scoring on ImageNet ones, so no image is in both.
 """
 
-import argparse
 import resource
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+from arguments import parser_for
 
 from amaranet.compiler import frontend
 from amaranet.compiler.quantise.methods import METHODS
@@ -23,17 +23,12 @@ from amaranet.sim.numpy_graph import run_graph
 from amaranet.vision.datasets import read_labelled_folder
 from amaranet.vision.inputs import Source, read_frames
 
-MODELS = ("squeezenet", "resnet18", "yolov5n", "resnet50")
-DETECTOR_IMAGES = 32
-LIKELY_OBJECT = -2.0
-"""The objectness, before its sigmoid, above which a YOLO cell's error counts."""
+MODELS = ("squeezenet", "resnet18", "resnet50")
 
 
 def load(name: str, shared: Path) -> Model:
     if name == "squeezenet":
         return open_model(shared / "models/squeezenet1.1.onnx", Options(bgr=True, mean=(104, 117, 123)))
-    if name == "yolov5n":
-        return open_model(shared / "models/yolov5n_heads.onnx", Options(std=255, fit="letterbox", pad_value=114))
     return open_model(name, Options())
 
 
@@ -68,20 +63,6 @@ def classifier(model: Model, shared: Path) -> None:
         print(f"  {method:<10} top-1 {top1:.1%}, same class as float {agreement:.1%}  {times}", flush=True)
 
 
-def detector(model: Model, shared: Path) -> None:
-    images = sorted((shared / "data/coco/val").iterdir())[:DETECTOR_IMAGES]
-    cells = {}
-    for method, outputs, times in measure(model, shared, images):
-        heads = (head.reshape(3, 85, -1).swapaxes(1, 2).reshape(-1, 85) for frame in outputs for head in frame.values())
-        cells[method] = np.concatenate(list(heads))
-        likely = cells["float"][:, 4] > LIKELY_OBJECT
-        squares = (cells[method][likely] - cells["float"][likely]) ** 2
-        box, objectness, classes = (np.sqrt(part.mean()) for part in np.split(squares, [4, 5], axis=1))
-        if method != "float":
-            del cells[method]
-            print(f"  {method:<10} RMS error: box {box:.3f}, object {objectness:.3f}, class {classes:.3f}  {times}")
-
-
 def quantised_front_end(model: Model) -> None:
     quantised = frontend.quantise_model(model.onnx, ranges=model.ranges)
     start = time.perf_counter()
@@ -91,19 +72,14 @@ def quantised_front_end(model: Model) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(MODELS)}; by default all")
-    parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(MODELS):
-        parser.error(f"there is no model {', '.join(unknown)}")
-    for name in arguments.models or MODELS:
+    arguments = parser_for(__doc__, MODELS).parse_args()
+    for name in arguments.names:
         print(name, flush=True)
         model = load(name, arguments.shared)
         if name == "resnet50":
             quantised_front_end(model)
         else:
-            (detector if name == "yolov5n" else classifier)(model, arguments.shared)
+            classifier(model, arguments.shared)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@
 python benchmarks/segments.py [head] [zf] [lstm] [--shared ../shared]
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
 import onnx
+from arguments import parser_for
 
 import amaranet
 from amaranet.compiler.importers.builder import ModelBuilder
@@ -37,7 +37,9 @@ def head(shared: Path) -> None:
 
 def zf(shared: Path) -> None:
     model, image = shared / "models/faster_rcnn_zf.prototxt", shared / "data/bus.jpg"
-    result = amaranet.run(model, image, backend="verilator", random_weights=True, mean=(103, 116, 123))
+    result = amaranet.run(
+        model, image, backend="verilator", task="faster-rcnn", random_weights=True, mean=(103, 116, 123)
+    )
     show(f"ZF with {len(result.outputs['rois'])} regions", result.report)
 
 
@@ -61,13 +63,8 @@ def lstm(_: Path) -> None:
 
 def main() -> None:
     jobs = {job.__name__: job for job in (head, zf, lstm)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(jobs)}; by default all")
-    parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.jobs) - set(jobs):
-        parser.error(f"there is no job {', '.join(unknown)}")
-    for name in arguments.jobs or jobs:
+    arguments = parser_for(__doc__, jobs).parse_args()
+    for name in arguments.names:
         jobs[name](arguments.shared)
 
 
