@@ -17,6 +17,10 @@ _REACH = 254.9
 """In steps from zero. Within this, an unrounded value is as safe to add as one on its grid, whatever its function."""
 
 
+def own_weights(draft: Draft, node: Node, x: Grid) -> list[str]:
+    return list(node.inputs[1:])
+
+
 def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: WeightQuantiser) -> Network:
     """Host nodes carry their rule as a note, so that the QDQ model alone gives the same placement."""
     network, draft = plan.network, Draft(plan.network)

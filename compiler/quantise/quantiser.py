@@ -9,9 +9,10 @@ from amaranet.compiler.network import Network
 from amaranet.compiler.partition.place import place
 from amaranet.compiler.partition.rules import Rule
 from amaranet.compiler.quantise.calibrate import Statistics, calibrate
+from amaranet.compiler.quantise.drift import input_drifts
 from amaranet.compiler.quantise.equalise import equalised
 from amaranet.compiler.quantise.grids import check_ranges, choose_grids, unshareable
-from amaranet.compiler.quantise.insert import insert_grids
+from amaranet.compiler.quantise.insert import insert_grids, own_weights
 from amaranet.compiler.quantise.methods import METHODS, Range
 from amaranet.compiler.quantise.observe import Calibration
 from amaranet.compiler.quantise.plan import Plan, first_plan
@@ -52,7 +53,9 @@ def quantise(
     if apart := unshareable(plan, statistics.ranges):
         plan = settled(Plan(plan.network, plan.host | apart))
     grids = choose_grids(plan, statistics.ranges)
-    weights = partial(quantise_weights, input_means=statistics.input_means, windows=statistics.windows)
+    layers = statistics.windows.keys() - plan.host.keys()
+    drifts = input_drifts(plan, grids, calibration, layers) if calibration and layers else {}
+    weights = partial(quantise_weights, statistics=statistics, drifts=drifts)
     return Quantisation(plan, insert_grids(plan, grids, weights))
 
 
@@ -74,4 +77,4 @@ def complete(network: Network, calibration: Calibration | None, method: str) -> 
     plan = Plan(network, first_plan(network).host | float_layers | at_fault)
     ranges = calibrate(plan, calibration, method).ranges
     plan = Plan(network, plan.host | unshareable(plan, ranges))
-    return insert_grids(plan, choose_grids(plan, ranges), lambda _, node, __: list(node.inputs[1:]))
+    return insert_grids(plan, choose_grids(plan, ranges), own_weights)

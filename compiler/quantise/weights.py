@@ -9,16 +9,18 @@ from amaranet.compiler import linear
 from amaranet.compiler.draft import Draft
 from amaranet.compiler.network import Node, Quantised
 from amaranet.compiler.partition.arithmetic import Grid
-from amaranet.compiler.quantise.compensation import Windows, rounded_with_compensation
+from amaranet.compiler.quantise.calibrate import Statistics
+from amaranet.compiler.quantise.compensation import rounded_with_compensation
 
 _SMALLEST_SCALE = 1e-18
 """The product of two scales is then still a normal float32."""
 
 
 def quantise_weights(
-    draft: Draft, node: Node, x: Grid, input_means: Mapping[str, np.ndarray], windows: Mapping[str, Windows]
+    draft: Draft, node: Node, x: Grid, statistics: Statistics, drifts: Mapping[str, np.ndarray]
 ) -> list[str]:
-    """By node name, `input_means` has each input channel's mean, for the bias, and `windows` guide the rounding."""
+    """The statistics' windows guide the rounding. Their means, and the `drifts` of those, correct the bias."""
+    windows, input_means = statistics.windows, statistics.input_means
     weights = linear.by_output(node, draft.constants[node.inputs[1]])
     bias = linear.bias_of(draft.old, node, len(weights))
     magnitudes = np.abs(weights).reshape(len(weights), -1)
@@ -33,10 +35,12 @@ def quantise_weights(
     covariance = windows[node.name].covariance() if node.name in windows else None
     steps = _rounded(exact) if covariance is None else rounded_with_compensation(exact, covariance)
     if node.name in input_means:
-        # Rounding the weights shifts each channel's mean, and the bias takes the shift back.
-        error = (steps * linear.per_output(scales, weights) - weights) * linear.per_input(
-            node, input_means[node.name], weights
-        )
+        # Rounding shifts each channel's mean, and the bias takes the shift back.
+        rounded = steps * linear.per_output(scales, weights)
+        error = (rounded - weights) * linear.per_input(node, input_means[node.name], weights)
+        if node.name in drifts:
+            # More than a step means that the values were lost, not moved.
+            error += rounded * linear.per_input(node, drifts[node.name].clip(-x.scale, x.scale), weights)
         taps_in_use = 1 / prod(node.attributes.get("strides", [1])) if axis else 1
         bias = bias - error.reshape(len(weights), -1).sum(axis=1) * taps_in_use
     stored = linear.as_stored(node, steps.astype(np.int8))

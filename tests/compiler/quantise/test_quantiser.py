@@ -271,6 +271,19 @@ def test_squares_set_the_range_of_a_map_that_is_finer_than_the_result():
     assert top(2) < 0.8 * top(1) and top(1000) == top(1)
 
 
+@pytest.mark.parametrize("bars", [0, 20])
+def test_the_bias_takes_back_what_rounding_adds_to_a_crowded_channel(bars):
+    """The first channel's values all round down, by a third of a step. Those in the bars round up."""
+    net = Net(None)
+    values = net.random.uniform(0, 255, (1, 2, 32, 32)).astype(np.float32)
+    values[0, 0] = 7 + net.random.uniform(0.23, 0.43, (32, 32))
+    values[0, :, :bars] = 7.6
+    values[0, 1, -1, -1] = 255
+    y = net.op("Conv", net.raw_input(values), np.array([1.0, 0.0]).reshape(1, 2, 1, 1))
+    errors = run_graph(check_float(net, tolerance=0.15), net.feeds)[0][y] - net.values[y]
+    assert abs(errors[0, 0, bars:].mean()) < 0.03
+
+
 def test_weights_make_up_for_one_anothers_rounding():
     net = Net(None)
     sources = net.normal(64, 4)

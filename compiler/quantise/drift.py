@@ -1,0 +1,48 @@
+"""Measures how far rounding the activations moves each channel's mean, which the next layer's bias can take back.
+
+A channel's values crowd into a few steps, as at the bottom of a SiLU, so its errors do not cancel.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from amaranet.compiler.linear import has_constant_weights
+from amaranet.compiler.partition.arithmetic import Grid
+from amaranet.compiler.quantise.insert import insert_grids, own_weights
+from amaranet.compiler.quantise.observe import Calibration, Probe
+from amaranet.compiler.quantise.plan import Plan
+
+
+def input_drifts(
+    plan: Plan, grids: Mapping[str, Grid], calibration: Calibration, layers: Collection[str]
+) -> dict[str, np.ndarray]:
+    """By the name of each of these convolutions. Only the roundings since the layers before it count.
+
+    Correcting what is inherited as well lowers the contrast more at each layer, and does harm.
+    """
+    network, rounded = plan.network, insert_grids(plan, grids, own_weights)
+    exact = {node.name: node for node in network.nodes if node.name in plan.host or has_constant_weights(network, node)}
+    sources = [node for node in rounded.nodes if node.name in exact]
+    given = {new: old for node in sources for new, old in zip(node.outputs, exact[node.name].outputs, strict=True)}
+    pairs = {node.name: (node.inputs[0], exact[node.name].inputs[0]) for node in sources if node.name in layers}
+    others = tuple(node for node in rounded.nodes if node.name not in exact)
+    between = replace(rounded, nodes=others, outputs=tuple(ours for ours, _ in pairs.values())).pruned()
+    given |= {name: name for name in network.inputs}
+    given = {new: old for new, old in given.items() if between.readers(new) or new in between.outputs}
+    probe = Probe(replace(between, inputs=tuple(given)), between.outputs)
+
+    sums, counts = dict.fromkeys(pairs, np.zeros(1)), dict.fromkeys(pairs, 0)
+    for values in Probe(network, [*given.values(), *(theirs for _, theirs in pairs.values())]).over(calibration):
+        results = probe.run({new: values[old] for new, old in given.items()})
+        for name, (ours, theirs) in pairs.items():
+            varied = _varied(values[theirs])
+            errors = np.einsum("nchw,nhw->c", results[ours] - values[theirs], varied.astype(np.float32))
+            sums[name], counts[name] = sums[name] + errors, counts[name] + np.count_nonzero(varied)
+    return {name: sums[name] / counts[name] for name in pairs if counts[name]}
+
+
+def _varied(maps: np.ndarray) -> np.ndarray:
+    """Leaves out a pixel that repeats the one before: a letterbox's bars round all one way, and hold no object."""
+    return (maps != np.roll(maps, 1, axis=3)).any(axis=1)
