@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from amaranet.errors import AmaranetWarning
-from amaranet.firmware.ports import from_codes
+from amaranet.firmware.ports import from_codes, port_grid
 from amaranet.firmware.program import Program
 from amaranet.options import DETECTORS
 from amaranet.vision.detection import Decoder, Detection, with_integer_outputs
@@ -51,7 +51,8 @@ class Detecting:
         port = self._ports.get(name)
         if port is None or values.dtype == port.blob.dtype:
             return values
-        return from_codes(values, port.tensor.scale, port.tensor.zero_point, port.blob.dtype)
+        items = values.reshape(-1, *port.blob.item_shape)
+        return from_codes(items, *port_grid(port), port.blob.dtype).reshape(values.shape)
 
     def for_report(self, names: Sequence[str]) -> dict[str, Any]:
         if self.found is None:

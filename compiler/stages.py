@@ -26,7 +26,7 @@ def partitioned_model(graph: Graph) -> onnx.ModelProto:
             nodes += [_node("Enter", p.blob.name, [p.blob.name], [f"{index}:{p.tensor.name}"]) for p in segment.inputs]
             for layer in segment.layers:
                 inputs, output = [f"{index}:{tensor.name}" for tensor in layer.inputs], f"{index}:{layer.output.name}"
-                grid = {"scale": layer.output.scale, "zero_point": layer.output.zero_point}
+                grid = dict(zip(("scale", "zero_point"), layer.output.grid, strict=True))
                 nodes.append(_node(type(layer).__name__, layer.name, inputs, [output], segment=index, **grid))
                 values.append(_value(output, layer.output.shape))
             nodes += [_node("Leave", p.blob.name, [f"{index}:{p.tensor.name}"], [p.blob.name]) for p in segment.outputs]

@@ -154,6 +154,17 @@ class PortRow:
     row_bytes: int = _column("I", "from one row to the next")
     pixel_bytes: int = _column("I", "from one pixel to the next")
     channel: int = _column("I", "the byte of a pixel that has the first channel")
+    grids: Span = _column(
+        Span, "GridRow: none, or for an output one for each channel, in place of scale and zero_point"
+    )
+
+
+@dataclass(frozen=True)
+class GridRow:
+    """What one channel's codes stand for."""
+
+    scale: float = _column("f", "as a port's")
+    zero_point: int = _column("i", "as a port's")
 
 
 @dataclass(frozen=True)
@@ -240,7 +251,7 @@ class CellRow:
 
 
 ROWS = (
-    *(Span, Contents, Root, RegisterRow, BlobRow, PortRow, SegmentRow, TaskRow, CoreRow),
+    *(Span, Contents, Root, RegisterRow, BlobRow, PortRow, GridRow, SegmentRow, TaskRow, CoreRow),
     *(SoftmaxRow, PoolingRow, ActivationRow, CellRow),
 )
 

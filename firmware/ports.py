@@ -1,7 +1,7 @@
 """Conversions between a model's own values and the accelerator's int8 maps."""
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from amaranet.errors import InputError
 from amaranet.firmware.segments import Port
@@ -18,13 +18,14 @@ def to_codes(values: np.ndarray, scale: float, zero_point: int) -> NDArray[np.in
     return np.clip(steps + zero_point, -128, 127).astype(np.int8)
 
 
-def from_codes(codes: NDArray[np.int8], scale: float, zero_point: int, dtype: DTypeLike) -> np.ndarray:
+def from_codes(codes: NDArray[np.int8], scale: ArrayLike, zero_point: ArrayLike, dtype: DTypeLike) -> np.ndarray:
     """The inverse of `to_codes`."""
     if np.dtype(dtype) == np.int8:
         return codes
     if np.dtype(dtype) == np.uint8:
         return codes.view(np.uint8) ^ np.uint8(128)
-    return ((codes.astype(np.float32) - np.float32(zero_point)) * np.float32(scale)).astype(dtype, copy=False)
+    steps = codes.astype(np.float32) - np.asarray(zero_point, np.float32)
+    return (steps * np.asarray(scale, np.float32)).astype(dtype, copy=False)
 
 
 def to_tensor(port: Port, array: np.ndarray) -> NDArray[np.int8]:
@@ -43,5 +44,15 @@ def to_tensor(port: Port, array: np.ndarray) -> NDArray[np.int8]:
 
 def from_tensor(port: Port, tensor: NDArray[np.int8]) -> np.ndarray:
     """The port's blob, in the model's own shape and type."""
-    codes = np.ascontiguousarray(tensor.transpose(port.axes)).reshape(port.blob.item_shape)
-    return from_codes(codes, port.tensor.scale, port.tensor.zero_point, port.blob.dtype)
+    return from_codes(np.ascontiguousarray(_as_blob(port, tensor)), *port_grid(port), port.blob.dtype)
+
+
+def port_grid(port: Port) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The scale and the zero point of an item's codes: one of each, or arrays in the item's shape."""
+    terms = (np.array(term, np.float32) for term in port.tensor.grid)
+    scale, zero_point = (_as_blob(port, np.broadcast_to(t, port.tensor.shape)) if t.ndim else t for t in terms)
+    return scale, zero_point
+
+
+def _as_blob(port: Port, values: np.ndarray) -> np.ndarray:
+    return values.transpose(port.axes).reshape(port.blob.item_shape)

@@ -167,6 +167,8 @@ def _holds(program: Program, segment: AcceleratorSegment, task: Task) -> bool:
         row = binding.channel + (width - 1) * binding.pixel_bytes + channels
         if min(*shape, binding.pixel_bytes) < 1 or min(binding.offset, binding.channel) < 0 or row > binding.row_bytes:
             return False
+        if len(binding.port.tensor.channel_grids) not in (0, channels):
+            return False
         if binding.offset + task.items * binding.frame_bytes > program.image_offset:
             return False
     if not 1 <= task.fewest <= task.items or {len(queues) for queues in task.cores} != {len(Queue)}:

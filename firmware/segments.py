@@ -34,6 +34,16 @@ class Tensor:
     """Height, width, channels."""
     scale: float
     zero_point: int
+    channel_grids: tuple[tuple[float, int], ...] = ()
+    """A scale and a zero point for each channel, in place of those. Only a port reads such a tensor."""
+
+    @property
+    def grid(self) -> tuple[float, int] | tuple[tuple[float, ...], tuple[int, ...]]:
+        """The scale and the zero point that hold."""
+        if not self.channel_grids:
+            return self.scale, self.zero_point
+        scales, zero_points = zip(*self.channel_grids, strict=True)
+        return scales, zero_points
 
 
 @dataclass(frozen=True)

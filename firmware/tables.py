@@ -140,7 +140,8 @@ class _Model:
     def _port(self, binding: Binding) -> PortRow:
         port, tensor = binding.port, binding.port.tensor
         place = binding.offset, binding.row_bytes, binding.pixel_bytes, binding.channel
-        return PortRow(self._index(port.blob), tensor.scale, tensor.zero_point, tensor.shape, port.axes, *place)
+        grids = self._out.table(rows.GridRow(*grid) for grid in tensor.channel_grids)
+        return PortRow(self._index(port.blob), tensor.scale, tensor.zero_point, tensor.shape, port.axes, *place, grids)
 
     def _cell(self, segment: AcceleratorSegment, cell: Cell) -> rows.CellRow:
         out, (state,), (products,) = self._out, segment.inputs, segment.outputs

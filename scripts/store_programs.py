@@ -4,6 +4,7 @@ Run it as `python -m scripts.store_programs`, after raising FORMAT_VERSION. A re
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,8 @@ def main() -> None:
         parser.error(f"{folder} exists; raise FORMAT_VERSION, or give --replace")
     program, (recurrent, feeds) = every_layer(), c_programs.recurrent("lstm lengths")
     regions = amaranet.compile(detector(head=dense_head, most=3)[1], config=TINY, name="regions")
-    packed = pack([*c_programs.siblings(12), regions, recurrent], tag=f"format {FORMAT_VERSION}")
+    by_channel = replace(c_programs.with_ports("float32", (2, 0, 1), 0.02, by_channel=True), name="grids")
+    packed = pack([*c_programs.siblings(12), regions, recurrent, by_channel], tag=f"format {FORMAT_VERSION}")
     program.save(folder / "program.anp")
     packed.save(folder / "pack.anp")
     arrays = {}

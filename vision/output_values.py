@@ -1,31 +1,45 @@
 """A model's outputs as the accelerator's own integers, and what they stand for. NumPy alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from amaranet.firmware.ports import port_grid
 from amaranet.firmware.program import AcceleratorSegment, Program
 from amaranet.firmware.segments import Blob, Port
 
 
 @dataclass(frozen=True)
 class Values:
-    """Stands for `(raw - zero_point) * scale`. Floats stand for themselves."""
+    """Stands for `(raw - zero_point) * scale`, whose terms are numbers or have its shape. Floats are themselves."""
 
     raw: NDArray[Any]
-    scale: float = 1.0
-    zero_point: int = 0
+    scale: ArrayLike = 1.0
+    zero_point: ArrayLike = 0
 
-    def real(self, raw: Any) -> NDArray[np.float32]:
-        """Of any part of `raw`."""
-        return (np.asarray(raw, np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
+    def rearranged(self, move: Callable[[NDArray[Any]], Any]) -> "Values":
+        scale, zero_point = (
+            move(np.asarray(term)) if np.ndim(term) else term for term in (self.scale, self.zero_point)
+        )
+        return Values(move(self.raw), scale, zero_point)
 
-    def exceed(self, raw: NDArray[Any], limit: float) -> NDArray[np.bool_]:
-        """Whether each of these stands for more than `limit`. Integers are compared as they are."""
-        level = limit / self.scale + self.zero_point
-        return raw > (level if raw.dtype.kind == "f" else int(np.floor(np.clip(level, -(2**31), 2**31))))
+    def __getitem__(self, index: Any) -> "Values":
+        return self.rearranged(lambda array: array[index])
+
+    def real(self) -> NDArray[np.float32]:
+        raw, scale, zero_point = (np.asarray(term, np.float32) for term in (self.raw, self.scale, self.zero_point))
+        return (raw - zero_point) * scale
+
+    def extremes(self) -> NDArray[np.float32]:
+        """What the lowest and the highest raw value stand for."""
+        return self[np.unravel_index([self.raw.argmin(), self.raw.argmax()], self.raw.shape)].real()
+
+    def exceed(self, limit: float) -> NDArray[np.bool_]:
+        """Whether each stands for more than `limit`. It is the limit that is converted."""
+        return self.raw > limit / np.asarray(self.scale, np.float64) + np.asarray(self.zero_point)
 
 
 def output_ports(program: Program) -> dict[str, Port]:
@@ -40,7 +54,8 @@ def output_ports(program: Program) -> dict[str, Port]:
 def values_of(array: NDArray[Any], port: Port | None) -> Values:
     if port is None or array.dtype.kind == "f":
         return Values(array)
-    return Values(array, port.tensor.scale, port.tensor.zero_point + 128 * (array.dtype == np.uint8))
+    scale, zero_point = (np.broadcast_to(term, array.shape) if term.ndim else term for term in port_grid(port))
+    return Values(array, scale, zero_point + 128 if array.dtype == np.uint8 else zero_point)
 
 
 def with_integer_outputs(program: Program) -> Program:

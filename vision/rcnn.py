@@ -35,9 +35,7 @@ class Rcnn:
         self._is_caffe = self._background_first and (_width(regions) == 5 or deltas.name == "bbox_pred")
 
     def candidates(self, outputs: Mapping[str, Values], threshold: float) -> Candidates:
-        regions, scores, deltas = (
-            outputs[blob.name].real(outputs[blob.name].raw).reshape(-1, _width(blob)) for blob in self._blobs
-        )
+        regions, scores, deltas = (outputs[blob.name].real().reshape(-1, _width(blob)) for blob in self._blobs)
         # Probabilities that were rounded add up only roughly.
         if (scores < 0).any() or (abs(scores.sum(axis=1) - 1) > 0.25).any():
             powers = np.exp(scores - scores.max(axis=1, keepdims=True))

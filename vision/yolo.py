@@ -71,10 +71,10 @@ class Yolo:
         return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _from_rows(self, values: Values, threshold: float) -> Candidates:
-        rows = values.raw.reshape(values.raw.shape[-2:])
-        passed = values.real(rows[values.exceed(rows[:, OBJECTNESS], threshold)])
+        rows = values.rearranged(lambda array: array.reshape(array.shape[-2:]))
+        passed = rows[rows[:, OBJECTNESS].exceed(threshold)].real()
         # TFLite exports give shares of the input. Centres cover the whole grid, whatever is in the picture.
-        unit = np.array(self._size[::-1]) if values.real(rows[:, :2].max()) < 2 else 1
+        unit = np.array(self._size[::-1]) if rows[:, :2].extremes()[1] < 2 else 1
         return _by_class(corners(passed[:, :2] * unit, passed[:, 2:4] * unit), passed, threshold)
 
 
@@ -106,13 +106,14 @@ def _anchors_by_head(heads: Sequence[_Head], anchors: Sequence[float] | None) ->
 
 
 def _from_head(head: _Head, anchors: NDArray[np.float32], values: Values, threshold: float) -> Candidates:
-    cells = head.cells(values.raw, len(anchors))
+    cells = values.rearranged(lambda array: head.cells(array, len(anchors)))
     # Logits are never all from 0 to 1. A probability that was rounded may be a little over.
-    has_sigmoid = values.real(values.raw.min()) >= 0 and values.real(values.raw.max()) <= 1.02
+    lowest, highest = values.extremes()
+    has_sigmoid = lowest >= 0 and highest <= 1.02
     with np.errstate(divide="ignore", over="ignore"):
         limit = threshold if has_sigmoid else float(np.log(threshold) - np.log1p(-threshold))
-        anchor, row, column = np.nonzero(values.exceed(cells[..., OBJECTNESS], limit))
-        passed = values.real(cells[anchor, row, column])
+        anchor, row, column = np.nonzero(cells[..., OBJECTNESS].exceed(limit))
+        passed = cells[anchor, row, column].real()
         passed = passed if has_sigmoid else 1 / (1 + np.exp(-passed))
     centres = (2 * passed[:, :2] - 0.5 + np.stack([column, row], axis=1)) * head.stride
     return _by_class(corners(centres, (2 * passed[:, 2:4]) ** 2 * anchors[anchor]), passed, threshold)

@@ -33,8 +33,9 @@ _RESULTS = (Tap.REQUANTISED, Tap.POOLED, Tap.WRITTEN)
 class LayerDump:
     values: NDArray[np.int8]
     """Frames or regions x height x width x channels. A value stands for `(value - zero_point) * scale`."""
-    scale: float
-    zero_point: int
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...]
+    """A detector's head may have one of each for every channel."""
     source: str
     """"rtl" as the run made them, "rtl_alone" if it never does and the layer was run apart, or "numpy"."""
 
@@ -77,7 +78,8 @@ class Dumps:
         for _, layer in self._wanted:
             output, values = layer.output, np.array(self._frames.pop(layer, []), np.int8)
             source = self._sources.get(layer, "none")
-            dumps[layer.name] = LayerDump(values.reshape(-1, *output.shape), output.scale, output.zero_point, source)
+            scale, zero_point = output.grid
+            dumps[layer.name] = LayerDump(values.reshape(-1, *output.shape), scale, zero_point, source)
         return dumps
 
     def _layers_of(self, index: int) -> list[Layer]:

@@ -11,7 +11,7 @@ from amaranet.compiler.partition.arithmetic import CODES, Grid, LiteRt, Onnx
 from amaranet.compiler.partition.builder import Builder
 from amaranet.compiler.partition.layout import Arrangement
 from amaranet.compiler.partition.rules import Refusal, Rule, require
-from amaranet.compiler.partition.views import Entry, Pending, State, View, positions
+from amaranet.compiler.partition.views import Entry, Leaving, Pending, State, View, positions
 from amaranet.firmware.ports import from_codes
 from amaranet.firmware.segments import Tensor
 
@@ -21,15 +21,15 @@ class Context:
         self.network = network
         self.arithmetic = LiteRt() if network.litert else Onnx()
         self.builder = Builder()
-        self.states: dict[str, State] = {}
+        self.states: dict[str, State | Leaving] = {}
         """The values that the accelerator could compute."""
         self.refusals: dict[Node, Rule] = {}
 
     def state(self, name: str) -> State:
         """A value that the accelerator does not compute comes in from the host."""
         require(name not in self.network.constants, Rule.CONSTANT_PARAMETERS)
-        if name in self.states:
-            return self.states[name]
+        if isinstance(state := self.states.get(name), View | Pending):
+            return state
         dtype = self.network.blobs[name].dtype
         if dtype in ("int8", "uint8"):
             return self._entering(name, None, from_codes(CODES, 1.0, 0, dtype))

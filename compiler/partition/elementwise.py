@@ -10,20 +10,22 @@ from amaranet.compiler.linear import affine_of
 from amaranet.compiler.network import Network, Node, along_one_axis
 from amaranet.compiler.partition.arithmetic import CODES, Grid, add_unit, requantisation
 from amaranet.compiler.partition.builder import view_of
+from amaranet.compiler.partition.channel_grids import place_channel_grids
 from amaranet.compiler.partition.context import Context
 from amaranet.compiler.partition.convolution import place_affine
 from amaranet.compiler.partition.rules import MAX_ADD_STEP_RATIO, Refusal, Rule, require
-from amaranet.compiler.partition.views import Pending, State, View
+from amaranet.compiler.partition.views import Leaving, Pending, State, View
 from amaranet.compiler.runtime import run_node
 from amaranet.firmware.ports import from_codes
 from amaranet.firmware.segments import Tensor
 
 
-def place_scale(context: Context, node: Node) -> View:
+def place_scale(context: Context, node: Node) -> View | Leaving:
     """A QuantizeLinear or DequantizeLinear."""
     quantises = node.op == "QuantizeLinear"
     if (grid := grid_of(context.network, node)) is None:
-        raise Refusal(Rule.QUANTISED)
+        require(not quantises, Rule.QUANTISED)
+        return place_channel_grids(context, node)
     state = context.state(node.inputs[0])
     if quantises:
         state = context.on_grid(state, grid)
@@ -75,8 +77,11 @@ def clamp_limits(network: Network, node: Node) -> tuple[float, float] | None:
     return (-np.inf, min(given, default=np.inf)) if node.op == "Min" else (max(given, default=0.0), np.inf)
 
 
-def place_elementwise(context: Context, node: Node) -> State:
+def place_elementwise(context: Context, node: Node) -> State | Leaving:
     network = context.network
+    if node.op == "Cast" and isinstance(leaving := context.states.get(node.inputs[0]), Leaving):
+        require(network.blobs[node.output].dtype.startswith("float"), Rule.QUANTISED)
+        return leaving
     names = list(dict.fromkeys(network.variables(node)))
     states = [context.state(name) for name in names]
     first = states[0]

@@ -11,13 +11,13 @@ from amaranet.compiler.partition.arithmetic import CODES, Grid
 from amaranet.compiler.partition.builder import resized, view_of
 from amaranet.compiler.partition.context import Context
 from amaranet.compiler.partition.rules import Rule, require
-from amaranet.compiler.partition.views import Pending, State, View
+from amaranet.compiler.partition.views import Leaving, Pending, State, View
 from amaranet.compiler.rewrite.fold import RESHAPES
 from amaranet.compiler.runtime import run_node
 from amaranet.firmware.ports import from_codes
 
 
-def place_movement(context: Context, node: Node) -> list[State]:
+def place_movement(context: Context, node: Node) -> list[State | Leaving]:
     """Runs the node on the positions of its input's values, which tells where each output value comes from."""
     if node.op == "Resize":
         require(node.attributes.get("mode", "nearest") == "nearest", Rule.NEAREST)
@@ -38,6 +38,8 @@ def place_movement(context: Context, node: Node) -> list[State]:
         require([index.shape for index in indices] == list(map(context.network.shape, node.outputs)), Rule.LAYOUT)
         return [replace(x, index=index, trail=(*x.trail, node)) for index in indices]
 
+    if isinstance(leaving := context.states.get(node.inputs[0]), Leaving):
+        return list(map(Leaving, moved(leaving.view)))
     if isinstance(state, View):
         return list(moved(state))
 

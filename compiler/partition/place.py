@@ -17,10 +17,10 @@ from amaranet.compiler.partition.movement import place_concat, place_movement
 from amaranet.compiler.partition.pooling import place_pad, place_pool, place_reduction
 from amaranet.compiler.partition.regions import host_reads, keeps_regions_apart
 from amaranet.compiler.partition.rules import Refusal, Rule, require
-from amaranet.compiler.partition.views import State, View
+from amaranet.compiler.partition.views import Leaving, State, View
 from amaranet.firmware.segments import Port, Tensor
 
-_HANDLERS: dict[str, Callable[[Context, Node], State | list[State]]] = {
+_HANDLERS: dict[str, Callable[[Context, Node], State | Leaving | list[State | Leaving]]] = {
     op: handler
     for family, handler in (
         (rules.CONVOLUTIONS, place_convolution),
@@ -120,9 +120,11 @@ class _Demand:
         return Placement(layers, entries, exits, self._explained())
 
     def _exit(self, name: str) -> Port:
-        if not isinstance(view := self.context.states.get(name), View):
+        state = self.context.states.get(name)
+        if not isinstance(view := state.view if isinstance(state, Leaving) else state, View):
             raise Refusal(Rule.QUANTISED)
         port = self.builder.port(view, self.network.blobs[name])
+        require(state is view or port.tensor is view.source, Rule.LAYOUT)
         require(self._is_worth_a_segment(port.tensor), Rule.AFTER_HOST)
         return port
 

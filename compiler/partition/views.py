@@ -47,6 +47,13 @@ class Pending:
     finish: Callable[[Grid], View]
 
 
+@dataclass(frozen=True, eq=False)
+class Leaving:
+    """The codes of a tensor that has a grid for each channel. They can be moved, and go to the host."""
+
+    view: View
+
+
 State = View | Pending
 
 

@@ -7,12 +7,12 @@ from math import prod
 import numpy as np
 
 from amaranet.compiler.linear import has_constant_weights
-from amaranet.compiler.network import Network, Node
-from amaranet.compiler.partition import rules
+from amaranet.compiler.network import Node
 from amaranet.compiler.quantise import methods
 from amaranet.compiler.quantise.compensation import Windows
 from amaranet.compiler.quantise.equalise import channel_key, equalised, find_links
 from amaranet.compiler.quantise.grids import choose_grids, grid_for
+from amaranet.compiler.quantise.logits import LARGEST_LOGIT, heads, logit_layers
 from amaranet.compiler.quantise.methods import Function, Range
 from amaranet.compiler.quantise.observe import Calibration, Histogram, Probe, extremes_and_means
 from amaranet.compiler.quantise.plan import Plan
@@ -24,7 +24,7 @@ from amaranet.compiler.runtime import run_node
 @dataclass(frozen=True)
 class Statistics:
     ranges: dict[str, Range]
-    """By tensor, after equalisation; and by channel, before it, for the tensors that are equalised."""
+    """By tensor, after equalisation; and by channel, before it, for heads and the tensors that are equalised."""
     input_means: dict[str, np.ndarray] = field(default_factory=dict)
     windows: dict[str, Windows] = field(default_factory=dict)
     """Both by layer."""
@@ -49,8 +49,10 @@ def calibrate(plan: Plan, calibration: Calibration, method: str) -> Statistics:
             for node in sampled:
                 windows[node.name].add(values[node.inputs[0]])
 
-    extremes, means = extremes_and_means(frames(), list(plan.cuts), layer_inputs)
-    ranges |= {name: (float(low), float(high)) for name, (low, high) in extremes.items()}
+    head_outputs = [node.output for node in heads(plan)]
+    extremes, means = extremes_and_means(frames(), list(plan.cuts), layer_inputs, by_channel=head_outputs)
+    ranges |= {name: (float(low.min()), float(high.max())) for name, (low, high) in extremes.items()}
+    ranges |= _by_channel(extremes, head_outputs)
     clipped = [name for name in plan.cuts if _may_be_clipped(plan, name)]
     histograms = {name: Histogram(*ranges[name]) for name in clipped if np.ptp(ranges[name]) > 1e-20}
     if method != "minmax" and histograms:
@@ -61,10 +63,9 @@ def calibrate(plan: Plan, calibration: Calibration, method: str) -> Statistics:
             ranges |= {name: methods.percentile_range(histogram) for name, histogram in histograms.items()}
         else:
             _choose_least_errors(plan, histograms, result_pixels, ranges)
-    for node in layers:
-        if node.output in plan.cuts and node.output not in plan.inner and _is_logit(plan.network, node.output):
-            low, high = ranges[node.output]
-            ranges[node.output] = max(low, -methods.LARGEST_LOGIT), min(high, methods.LARGEST_LOGIT)
+    for node in logit_layers(plan):
+        low, high = ranges[node.output]
+        ranges[node.output] = max(low, -LARGEST_LOGIT), min(high, LARGEST_LOGIT)
     return Statistics(ranges, {node.name: means[node.inputs[0]] for node in layers}, windows)
 
 
@@ -88,15 +89,6 @@ def _choose_least_errors(
             ranges[name], ranges[result] = before[first], after[second]
 
 
-def _is_logit(network: Network, name: str) -> bool:
-    """Whether this value is only ever read through a sigmoid, in the model or after it."""
-    return (network.gives_logits or name not in network.outputs) and all(
-        node.op == "Sigmoid"
-        or (node.op in (*rules.MOVEMENTS.ops, "Cast") and all(_is_logit(network, part) for part in node.outputs))
-        for node in network.readers(name)
-    )
-
-
 def _pixels(plan: Plan, name: str) -> int:
     return prod(plan.network.shape(name)[2:])
 
@@ -118,7 +110,11 @@ def _may_be_clipped(plan: Plan, name: str) -> bool:
 def _channel_ranges(plan: Plan, calibration: Calibration) -> dict[str, Range]:
     if plan.network.has_scales or not (tensors := [link.tensor for link in find_links(plan)]):
         return {}
-    extremes, _ = extremes_and_means(Probe(plan.network, tensors).over(calibration), tensors, by_channel=True)
+    extremes, _ = extremes_and_means(Probe(plan.network, tensors).over(calibration), tensors, by_channel=tensors)
+    return _by_channel(extremes, tensors)
+
+
+def _by_channel(extremes: dict[str, np.ndarray], tensors: list[str]) -> dict[str, Range]:
     return {
         channel_key(name, channel): (low, high)
         for name in tensors

@@ -39,7 +39,7 @@ def input_drifts(
         for name, (ours, theirs) in pairs.items():
             varied = _varied(values[theirs])
             errors = np.einsum("nchw,nhw->c", results[ours] - values[theirs], varied.astype(np.float32))
-            sums[name], counts[name] = sums[name] + errors, counts[name] + np.count_nonzero(varied)
+            sums[name], counts[name] = sums[name] + errors, counts[name] + int(varied.sum())
     return {name: sums[name] / counts[name] for name in pairs if counts[name]}
 
 

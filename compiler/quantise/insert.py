@@ -1,6 +1,6 @@
 """Writes a planned float network as a QDQ one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,12 @@ def own_weights(draft: Draft, node: Node, x: Grid) -> list[str]:
     return list(node.inputs[1:])
 
 
-def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: WeightQuantiser) -> Network:
+def insert_grids(
+    plan: Plan,
+    grids: Mapping[str, Grid],
+    quantise_weights: WeightQuantiser,
+    by_channel: Mapping[str, Sequence[Grid]] | None = None,
+) -> Network:
     """Host nodes carry their rule as a note, so that the QDQ model alone gives the same placement."""
     network, draft = plan.network, Draft(plan.network)
     blobs = dict(network.blobs)
@@ -31,7 +36,7 @@ def insert_grids(plan: Plan, grids: Mapping[str, Grid], quantise_weights: Weight
     named_elsewhere.update(name for node in network.nodes if node.name in plan.host for name in node.reads)
 
     def cut(name: str, real: str) -> None:
-        scale, zero_point = grids[name]
+        scale, zero_point = np.transpose((by_channel or {}).get(name, grids[name]))
         grid = [
             draft.constant(f"{name}/scale", np.array(scale, np.float32)),
             draft.constant(f"{name}/zero_point", np.array(zero_point, np.int8)),

@@ -18,8 +18,6 @@ NORM = 3
 """The power of the error that is minimised. Squares would clip the rare large values that make a detection."""
 FINE_NORM = 2
 """The same for a map that is finer than the model's result. Its largest values are only sharp edges."""
-LARGEST_LOGIT = 7.0
-"""Beyond this a sigmoid is within 0.001 of its limit, and the steps are better spent on a box's size."""
 _CANDIDATES = 128
 
 

@@ -1,7 +1,7 @@
 """Runs the float network on the calibration frames. Only running totals are kept, however many frames there are."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -63,7 +63,7 @@ def _pixel_axes(value: np.ndarray) -> tuple[int, ...]:
 
 
 def extremes_and_means(
-    frames: Frames, ranged: Sequence[str], averaged: Sequence[str] = (), by_channel: bool = False
+    frames: Frames, ranged: Sequence[str], averaged: Sequence[str] = (), by_channel: Container[str] = ()
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The lowest and highest of each `ranged` value, and zero; and the mean of each channel of the `averaged` ones."""
     extremes: dict[str, np.ndarray] = {}
@@ -71,7 +71,7 @@ def extremes_and_means(
     counts: Counter[str] = Counter()
     for values in frames:
         for name in ranged:
-            axes = _pixel_axes(values[name]) if by_channel else None
+            axes = _pixel_axes(values[name]) if name in by_channel else None
             # A frame may have no regions.
             low, high = values[name].min(axes, initial=0), values[name].max(axes, initial=0)
             if not np.isfinite([low, high]).all():

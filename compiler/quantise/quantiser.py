@@ -13,6 +13,7 @@ from amaranet.compiler.quantise.drift import input_drifts
 from amaranet.compiler.quantise.equalise import equalised
 from amaranet.compiler.quantise.grids import check_ranges, choose_grids, unshareable
 from amaranet.compiler.quantise.insert import insert_grids, own_weights
+from amaranet.compiler.quantise.logits import channel_grids
 from amaranet.compiler.quantise.methods import METHODS, Range
 from amaranet.compiler.quantise.observe import Calibration
 from amaranet.compiler.quantise.plan import Plan, first_plan
@@ -56,7 +57,7 @@ def quantise(
     layers = statistics.windows.keys() - plan.host.keys()
     drifts = input_drifts(plan, grids, calibration, layers) if calibration and layers else {}
     weights = partial(quantise_weights, statistics=statistics, drifts=drifts)
-    return Quantisation(plan, insert_grids(plan, grids, weights))
+    return Quantisation(plan, insert_grids(plan, grids, weights, channel_grids(plan, statistics.ranges, grids)))
 
 
 def complete(network: Network, calibration: Calibration | None, method: str) -> Network:

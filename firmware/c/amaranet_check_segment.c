@@ -1,10 +1,26 @@
 /* Validates a segment: whatever the driver then does for it stays within the file, the memory and the workspace. */
 #include "amaranet_internal.h"
 
+static bool valid_grid(float scale, int32_t zero_point)
+{
+    return scale > 0 && scale <= FLT_MAX && zero_point >= INT8_MIN && zero_point <= INT8_MAX;
+}
+
 static bool valid_codes(const amaranet_port_row *port, const amaranet_blob_row *blob)
 {
     return (amaranet_is_float(blob->type) || blob->type == AMARANET_TYPE_INT8 || blob->type == AMARANET_TYPE_UINT8) &&
-           port->scale > 0 && port->scale <= FLT_MAX && port->zero_point >= INT8_MIN && port->zero_point <= INT8_MAX;
+           valid_grid(port->scale, port->zero_point);
+}
+
+static bool valid_channel_grids(const amaranet_program *program, const amaranet_port_row *port)
+{
+    amaranet_grid_row grid;
+    if (!amaranet_in_file(program, &port->grids, sizeof grid))
+        return false;
+    for (uint32_t i = 0; amaranet_get_row(program, &port->grids, i, &grid, sizeof grid); i++)
+        if (!valid_grid(grid.scale, grid.zero_point))
+            return false;
+    return port->grids.count == 0 || port->grids.count == port->shape[2];
 }
 
 static bool valid_map(const amaranet_program *program, const amaranet_segment_row *segment,
@@ -18,8 +34,8 @@ static bool valid_map(const amaranet_program *program, const amaranet_segment_ro
     }
     uint32_t items = amaranet_most_items(program, segment);
     uint64_t all_bytes = amaranet_times(amaranet_times(port->row_bytes, port->shape[0]), items);
-    return valid_codes(port, blob) && axes == 7 && bytes > 0 && bytes == blob->bytes &&
-           blob->per_region == (segment->kind == AMARANET_KIND_ROI) &&
+    return valid_codes(port, blob) && valid_channel_grids(program, port) && axes == 7 && bytes > 0 &&
+           bytes == blob->bytes && blob->per_region == (segment->kind == AMARANET_KIND_ROI) &&
            (uint64_t)port->channel + port->shape[2] <= port->pixel_bytes &&
            amaranet_times(port->pixel_bytes, port->shape[1]) <= port->row_bytes && port->offset % 4 == 0 &&
            port->row_bytes % 4 == 0 && port->offset + all_bytes <= program->root.image_offset;

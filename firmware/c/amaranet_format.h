@@ -159,8 +159,16 @@ typedef struct {
     uint32_t row_bytes; /* from one row to the next */
     uint32_t pixel_bytes; /* from one pixel to the next */
     uint32_t channel; /* the byte of a pixel that has the first channel */
+    amaranet_span grids; /* amaranet_grid_row: none, or for an output one for each channel, in place of scale and zero_point */
 } amaranet_port_row;
-typedef char amaranet_port_row_is_unpadded[sizeof(amaranet_port_row) == 52 ? 1 : -1];
+typedef char amaranet_port_row_is_unpadded[sizeof(amaranet_port_row) == 60 ? 1 : -1];
+
+/* What one channel's codes stand for. */
+typedef struct {
+    float scale; /* as a port's */
+    int32_t zero_point; /* as a port's */
+} amaranet_grid_row;
+typedef char amaranet_grid_row_is_unpadded[sizeof(amaranet_grid_row) == 8 ? 1 : -1];
 
 /* One step of a program. */
 typedef struct {

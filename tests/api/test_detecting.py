@@ -11,8 +11,10 @@ from PIL import Image
 import amaranet
 import amaranet.models
 from amaranet.errors import InputError
+from amaranet.vision.detection import Decoder
 from amaranet.vision.layouts import from_layout, to_layout
 from tests.compiler.models import Net
+from tests.hardware import TINY, run_exactly
 from tests.shared import shared
 from tests.vision.test_publishing import free_port
 
@@ -138,6 +140,37 @@ def test_a_heads_steps_go_only_where_its_sigmoid_can_use_them(program, tmp_path)
     assert step(amaranet.compile(model, task="yolov5", anchors=ANCHOR, calibrate=frames)) < 14.2 / 255
     assert model.SerializeToString() == before and step(amaranet.compile(model, calibrate=frames)) > 25 / 255
     assert step(amaranet.compile(square_finder(tmp_path / "d.onnx", decodes=True), calibrate=frames)) < 14.2 / 255
+
+
+@pytest.mark.parametrize("ending", ["none", "channels last", "rows", "float16"])
+def test_box_sizes_do_not_share_the_scores_steps(ending, tmp_path):
+    net = Net(None)
+    x = net.raw_input(net.random.integers(0, 256, (1, 3, 32, 32)).astype(np.float32))
+    weights = np.zeros((7, 3, 1, 1))
+    weights[:, 0, 0, 0] = np.array([4, 4, 4, 4, 20, 20, 20]) / 255
+    y = head = net.op("Conv", x, weights, [-1.5] * 4 + [-11.0] * 3, strides=[4, 4])
+    if ending == "channels last":
+        y = net.op("Transpose", y, perm=[0, 2, 3, 1])
+    elif ending == "rows":
+        y = net.op("Transpose", net.op("Reshape", y, [1, 1, 7, 8, 8]), perm=[0, 1, 3, 4, 2])
+    elif ending == "float16":
+        y = net.op("Cast", y, to=onnx.TensorProto.FLOAT16)
+    options = {"task": "yolov5", "anchors": ANCHOR, "calibrate": net.feeds, "config": TINY}
+    amaranet.compile(net.model(), **options).save(tmp_path / "m.anp")
+    frames = np.concatenate([net.feeds[x]] * 2)
+    result = run_exactly(tmp_path / "m.anp", frames, dump_layer="conv0")
+    assert [segment.kind for segment in result.program.segments] == ["cnn"]
+    assert result.outputs[y].dtype == net.values[y].dtype
+    errors = np.abs(result.outputs[y][1:] - net.values[y].clip(-7, 7))
+    errors = np.moveaxis(errors, -1 if ending in ("channels last", "rows") else 1, 0)
+    assert errors[:4].max() < 0.0125 < 0.02 < errors[4:].max() < 0.06
+
+    (dump,) = result.layers.values()
+    real = (dump.values - np.array(dump.zero_point)) * dump.scale
+    np.testing.assert_allclose(real[0, ..., :4], net.values[head][0, :4].transpose(1, 2, 0), atol=0.0125)
+    from_floats = Decoder(result.program)({y: result.outputs[y][:1]})
+    assert len(from_floats) > 10 and len(from_floats) == len(result.detections[0])
+    np.testing.assert_allclose([it.box for it in from_floats], [it.box for it in result.detections[0]], atol=0.05)
 
 
 def test_layouts_in_and_out(program, tmp_path, command):

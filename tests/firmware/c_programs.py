@@ -56,20 +56,21 @@ def siblings(channels=24):
     return [amaranet.compile(net.model(head), config=TINY, name=name) for name, head in heads.items()]
 
 
-def with_ports(dtype, axes, scale=0.25, zero_point=-7):
+def with_ports(dtype, axes, scale=0.25, zero_point=-7, by_channel=False):
     """One convolution, whose input and output have this type and this order of axes."""
     random = np.random.default_rng(0)
     network = amaranet.Layers(random.integers(-128, 128, (4, 7, 5), np.int8))
     network.conv(random.integers(-128, 128, (6, 1, 1, 5), np.int8))
     program = network.compile(config=TINY)
 
-    def changed(binding):
-        tensor = replace(binding.port.tensor, scale=scale, zero_point=zero_point)
+    def changed(binding, channel_grids=()):
+        tensor = replace(binding.port.tensor, scale=scale, zero_point=zero_point, channel_grids=channel_grids)
         blob = Blob(binding.port.blob.name, (1, *(tensor.shape[axis] for axis in axes)), dtype)
         return replace(binding, port=replace(binding.port, blob=blob, tensor=tensor, axes=axes))
 
     (segment,) = program.segments
-    source, result = changed(*segment.inputs), changed(*segment.outputs)
+    grids = tuple((0.1 * (channel + 1), 40 * channel - 100) for channel in range(6 * by_channel))
+    source, result = changed(*segment.inputs), changed(*segment.outputs, grids)
     segment = replace(segment, inputs=(source,), outputs=(result,))
     return replace(program, inputs=(source.port.blob,), outputs=(result.port.blob,), segments=(segment,))
 

@@ -21,7 +21,7 @@ PROGRAMS = {
     "regions": c_programs.two_stages,
     "recurrent": lambda: c_programs.recurrent("lstm options")[0],
     "host": c_programs.sandwich,
-    "float16": lambda: replace(c_programs.with_ports("float16", (2, 0, 1)), labels=("a", "b")),
+    "float16": lambda: replace(c_programs.with_ports("float16", (2, 0, 1), by_channel=True), labels=("a", "b")),
     "softmax": lambda: c_programs.softmax_alone((2, 5, 3), "uint8", axis=1, scale=1 / 256, zero_point=-128),
 }
 

@@ -115,6 +115,12 @@ def test_float_ports_round_ties_and_saturate_as_python_does(library, simulator, 
     check_against_python(library, simulator, program, {"input": values})
 
 
+@pytest.mark.parametrize("axes", list(permutations(range(3))))
+def test_an_output_with_a_grid_for_each_channel(library, simulator, axes):
+    program = c_programs.with_ports("float32", axes, 0.02, by_channel=True)
+    check_against_python(library, simulator, program, random_frame(program))
+
+
 def test_nan_is_refused(library, simulator):
     program = c_programs.with_ports("float32", (0, 1, 2))
     frame = random_frame(program)
