@@ -13,7 +13,7 @@ from amaranet.compiler.network import Network, Node
 
 MOST_TAPS = 1200
 """In a filter. Memory grows with their square, and time with their cube."""
-_WINDOWS_A_FRAME = 512
+_WINDOWS_A_FRAME = 2048
 _LEAST_WINDOWS_A_TAP = 2
 _DAMPING = 0.003
 
