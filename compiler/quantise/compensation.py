@@ -69,14 +69,19 @@ class Windows:
         return covariance + np.diag(variances * (taps / self._count) ** 2 + _DAMPING * variances.mean())
 
 
-def rounded_with_compensation(exact: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """`exact` is the filters in steps. The taps that matter most go first, while most others can still adapt."""
+def rounded_with_compensation(
+    exact: np.ndarray, covariance: np.ndarray, limits: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """`exact` is the filters in steps, and `limits` each one's lowest and highest.
+
+    The taps that matter most go first, while most others can still adapt.
+    """
     order = np.argsort(-covariance.diagonal(), kind="stable")
     spread = np.linalg.cholesky(np.linalg.inv(covariance[np.ix_(order, order)]))
     taps = exact.reshape(len(exact), -1).T[order].astype(np.float64)
     steps, errors = np.zeros_like(taps), np.zeros_like(taps)
     for tap, weights in enumerate(taps):
         wanted = weights - spread[tap, :tap] @ errors[:tap]
-        steps[tap] = np.rint(wanted).clip(-127, 127)
+        steps[tap] = np.rint(wanted).clip(*limits)
         errors[tap] = (wanted - steps[tap]) / spread[tap, tap]
     return steps[np.argsort(order)].T.reshape(exact.shape)

@@ -22,7 +22,7 @@ LARGEST_LOGIT = 7.0
 """Beyond this a sigmoid is within 0.001 of its limit."""
 _LEAST_RANGE = (-2.0, 3.0)
 """Of a channel, so that what calibration did not see still comes out between 0.12 and 0.95."""
-_SUM_UNITS = (2.0**-20, 0.99)
+_SUM_UNITS = (2.0**-18, 0.99)
 """In a channel's steps. Its zero point joins its bias, and must neither overflow that nor be lost in its rounding."""
 
 

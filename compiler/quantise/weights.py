@@ -23,17 +23,24 @@ def quantise_weights(
     windows, input_means = statistics.windows, statistics.input_means
     weights = linear.by_output(node, draft.constants[node.inputs[1]])
     bias = linear.bias_of(draft.old, node, len(weights))
-    magnitudes = np.abs(weights).reshape(len(weights), -1)
+    covariance = windows[node.name].covariance() if node.name in windows else None
+    filters = weights.reshape(len(weights), -1)
+    magnitudes, span = np.abs(filters), filters.max(axis=1, initial=0) - filters.min(axis=1, initial=0)
+    # Zero points make the steps about a sixth finer, but take cycles to load: so only where compensation is wanted too.
+    spans = 2 * magnitudes.max(axis=1) if covariance is None else span
     # The bias gets 2**29 of the accumulator. So do the products, which rounding can double.
     floors = (np.abs(bias) / (x.scale * 2**29), magnitudes.sum(axis=1, dtype=np.float64) * 255 / 2**29)
-    scales = np.maximum.reduce([magnitudes.max(axis=1) / 127, *floors]).clip(_SMALLEST_SCALE).astype(np.float32)
+    scales = np.maximum.reduce([spans / 254, *floors]).clip(_SMALLEST_SCALE).astype(np.float32)
     axis = int(node.op == "ConvTranspose")
     if axis:
         # ONNX stores these by input channel, so that the groups have to share their scales.
         scales = np.resize(scales.reshape(node.attributes.get("group", 1), -1).max(axis=0), len(scales))
     exact = weights / linear.per_output(scales, weights)
-    covariance = windows[node.name].covariance() if node.name in windows else None
-    steps = _rounded(exact) if covariance is None else rounded_with_compensation(exact, covariance)
+    if covariance is None:
+        zero_points, steps = np.zeros(len(weights)), _rounded(exact)
+    else:
+        zero_points = _zero_points(exact.reshape(len(exact), -1))
+        steps = rounded_with_compensation(exact, covariance, (-128 - zero_points, 127 - zero_points))
     if node.name in input_means:
         # Rounding shifts each channel's mean, and the bias takes the shift back.
         rounded = steps * linear.per_output(scales, weights)
@@ -43,14 +50,20 @@ def quantise_weights(
             error += rounded * linear.per_input(node, drifts[node.name].clip(-x.scale, x.scale), weights)
         taps_in_use = 1 / prod(node.attributes.get("strides", [1])) if axis else 1
         bias = bias - error.reshape(len(weights), -1).sum(axis=1) * taps_in_use
-    stored = linear.as_stored(node, steps.astype(np.int8))
+    stored = linear.as_stored(node, (steps + linear.per_output(zero_points, steps)).astype(np.int8))
     shape = [-1 if other == axis else 1 for other in range(stored.ndim)]
+    grid = (part[: stored.shape[axis]].reshape(shape) for part in (scales, zero_points.astype(np.int8)))
     bias_scales = (x.scale * scales.astype(np.float64)).astype(np.float32)
     bias_steps = np.rint(bias / bias_scales).clip(-(2**30) + 1, 2**30 - 1).astype(np.int32)
     return [
-        draft.constant(f"{node.name}/weights", _symmetric(stored, scales[: stored.shape[axis]].reshape(shape))),
+        draft.constant(f"{node.name}/weights", Quantised(stored, *grid)),
         draft.constant(f"{node.name}/bias", _symmetric(bias_steps, bias_scales)),
     ]
+
+
+def _zero_points(exact: np.ndarray) -> np.ndarray:
+    """The nearest to zero that brings each filter into int8."""
+    return np.clip(0, -128 - np.rint(exact.min(axis=1, initial=0)), 127 - np.rint(exact.max(axis=1, initial=0)))
 
 
 def _rounded(exact: np.ndarray) -> np.ndarray:

@@ -284,6 +284,17 @@ def test_the_bias_takes_back_what_rounding_adds_to_a_crowded_channel(bars):
     assert abs(errors[0, 0, bars:].mean()) < 0.03
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_lopsided_filters_use_every_step(sign):
+    net = Net(None)
+    y = net.op("Conv", net.input(1, 8, 16, 16), sign * net.random.uniform(-0.1, 1, (5, 8, 3, 3)))
+    graph = check_float(net)
+    (conv,) = layers(graph)
+    assert np.ptp(conv.weights, axis=(1, 2, 3)).min() >= 250
+    on_rtl = run_exactly(net.model(), net.feeds, config=TINY, calibrate=net.feeds).outputs[y]
+    np.testing.assert_array_equal(on_rtl.ravel(), result(graph, net.feeds))
+
+
 def test_weights_make_up_for_one_anothers_rounding():
     net = Net(None)
     sources = net.normal(64, 4)
