@@ -23,6 +23,7 @@ class Probe:
     """Computes some of a network's values."""
 
     def __init__(self, network: Network, names: Iterable[str]) -> None:
+        network = _with_float32_inputs(network)
         self.inputs = tuple(network.blobs[name] for name in network.inputs)
         self.names = list(dict.fromkeys(names))
         self._computed = [name for name in self.names if name not in network.inputs]
@@ -45,6 +46,14 @@ class Probe:
             yield self.run(frame)
         if empty:
             raise InputError("the calibration data has no frames")
+
+
+def _with_float32_inputs(network: Network) -> Network:
+    """A float16 export computes in float32 here. Fed in it too, it gets the same integers as its float32 twin."""
+    halves = (name for name in network.inputs if network.blobs[name].dtype == "float16")
+    widened = (name for name in halves if all(node.op == "Cast" for node in network.readers(name)))
+    blobs = {name: replace(network.blobs[name], dtype="float32") for name in widened}
+    return replace(network, blobs={**network.blobs, **blobs}) if blobs else network
 
 
 def _checked(blob: Blob, frame: Mapping[str, np.ndarray]) -> np.ndarray:

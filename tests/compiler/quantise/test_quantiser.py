@@ -63,6 +63,20 @@ def test_stored_ranges_give_the_same_grids():
     assert worst_channel_error(net, stored) < 0.05
 
 
+def test_a_float16_export_gets_the_integers_of_its_float32_twin():
+    def quantised(dtype):
+        net = Net(None)
+        x = net.raw_input(np.zeros((1, 3, 24, 24), dtype))
+        first, second = (net.normal(*shape).astype(np.float16).astype(dtype) for shape in ((8, 3, 3, 3), (4, 8, 1, 1)))
+        net.op("Conv", net.op("Tanh", net.op("Conv", x, first)), second)
+        return layers(build_graph(net.model(), calibration=lambda blobs: [{x: frame.astype(blobs[0].dtype)}]))
+
+    frame = np.random.default_rng(0).normal(size=(1, 3, 24, 24))
+    for half, single in zip(quantised(np.float16), quantised(np.float32), strict=True):
+        assert half.output.grid == single.output.grid
+        np.testing.assert_array_equal(getattr(half, "weights", 0), getattr(single, "weights", 0))
+
+
 def test_a_given_range_overrides_the_calibrated_one():
     net = two_layers()
     graph = build_graph(net.model(), calibration=lambda _: [net.feeds], ranges={"conv2_out": (-5.0, 250.0)})
