@@ -12,7 +12,7 @@ from pathlib import Path
 
 from arguments import parser_for
 from chart import bar_chart
-from networks import NETWORKS, Network
+from networks import NETWORKS, Network, write_layer_by_layer
 from vela import MEMORY_MODES, SETTINGS, vela_estimate
 
 import amaranet
@@ -73,7 +73,7 @@ def memory_table(networks: list[Network], shared: Path) -> str:
 
 def traffic_table(network: Network, shared: Path, folder: Path) -> str:
     by_layer = folder / "layer_by_layer.toml"
-    network.write_layer_by_layer(shared, by_layer)
+    write_layer_by_layer(network.job(shared)[0], by_layer, **network.options(shared))
     ways = {"layer by layer": {"schedule": by_layer}, "`latency`": {}, "`bandwidth`": {"optimise": "bandwidth"}}
     reports = {way: measure(network, shared, **options) for way, options in ways.items()}
     rows = ([way, f"{each['cycles']:,}", *kib(each)] for way, each in reports.items())

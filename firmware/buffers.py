@@ -8,7 +8,7 @@ import numpy as np
 
 from amaranet.errors import InputError
 from amaranet.firmware.cell import Cell
-from amaranet.firmware.file_layout import ALIGNMENT, Type
+from amaranet.firmware.file_layout import BLOB_ALIGNMENT, Type
 from amaranet.firmware.segments import Blob
 from amaranet.firmware.tasks import AcceleratorSegment
 from amaranet.hw.registers import WINDOW_ALIGNMENT
@@ -50,7 +50,7 @@ def blob_bytes(blob: Blob) -> int:
 
 
 def aligned(size: int) -> int:
-    return size + -size % ALIGNMENT
+    return size + -size % BLOB_ALIGNMENT
 
 
 def state_bytes(cell: Cell) -> int:

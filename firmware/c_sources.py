@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from amaranet.firmware.file_layout import ALIGNMENT, HARDWARE, ROWS, Function, Kind, Operation, Type, pack_row
+from amaranet.firmware.file_layout import BLOB_ALIGNMENT, HARDWARE, ROWS, Function, Kind, Operation, Type, pack_row
 from amaranet.firmware.header import FORMAT_VERSION, HEADER, MAGIC
 from amaranet.firmware.pooling import FURTHEST_PIXEL, MOST_SAMPLES
 from amaranet.hw.c_header import register_header
@@ -36,7 +36,7 @@ def _format_header() -> str:
         f"#define AMARANET_FILE_MAGIC {{{', '.join(f'0x{byte:02X}' for byte in MAGIC)}}}",
         f"#define AMARANET_FORMAT_VERSION {FORMAT_VERSION}u",
         f"#define AMARANET_HEADER_BYTES {HEADER.size}u",
-        f"#define AMARANET_BLOB_ALIGNMENT {ALIGNMENT}u",
+        f"#define AMARANET_BLOB_ALIGNMENT {BLOB_ALIGNMENT}u",
         f"#define AMARANET_MOST_SAMPLES {MOST_SAMPLES}",
         f"#define AMARANET_FURTHEST_PIXEL {FURTHEST_PIXEL}",
         f"#define AMARANET_COMMAND_BYTES {{{', '.join(str(command_bytes(queue)) for queue in Queue)}}}",

@@ -14,7 +14,7 @@ from typing import Any
 from amaranet.hw.commands import Queue
 from amaranet.hw.config import IDENTITY
 
-ALIGNMENT = 16
+BLOB_ALIGNMENT = 16
 """Of a blob in the workspace."""
 HARDWARE = ("version", *IDENTITY)
 """The ID registers that must match, in lower case."""

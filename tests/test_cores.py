@@ -1,16 +1,14 @@
 """Several cores, from the schedule to the RTL."""
 
-import tomllib
 from dataclasses import replace
-from itertools import cycle
 
 import numpy as np
 import pytest
-import tomli_w
 
 import amaranet
 from amaranet import HardwareError, InputError
 from amaranet.hw.commands import Peers, Queue, command_bytes, encode
+from benchmarks.networks import write_layer_by_layer
 from tests.compiler.models import Net
 from tests.compiler.random_graphs import random_graph
 from tests.hardware import THREE, queues_of, run_exactly
@@ -31,9 +29,7 @@ def chain():
 
 def scheduled(model, path, sharings, **options):
     """Each layer on its own, shared in the next of these ways."""
-    amaranet.compile(model, config=THREE, dump_schedule=path)
-    layers = [name for group in tomllib.loads(path.read_text())["group"] for name in group["layers"]]
-    path.write_text(tomli_w.dumps({"group": [{"layers": [name], **how} for name, how in zip(layers, cycle(sharings))]}))
+    write_layer_by_layer(model, path, sharings, config=THREE)
     return amaranet.compile(model, config=THREE, schedule=path, **options)
 
 

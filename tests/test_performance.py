@@ -1,12 +1,10 @@
 """Cycle counts are deterministic, so these guard them. After a gain, lower them and rerun benchmarks/performance.py."""
 
-import tomllib
-
 import numpy as np
 import pytest
-import tomli_w
 
 import amaranet
+from benchmarks.networks import write_layer_by_layer
 from tests.hardware import run_exactly
 from tests.shared import shared
 
@@ -63,11 +61,8 @@ def test_the_bandwidth_aim_halves_mobilenets_traffic(tmp_path):
         layers = amaranet.run(model("mobilenet_v2_int8.tflite"), backend="numpy", **options).report["layers"]
         return sum(layer.get("dram_read_bytes", 0) + layer.get("dram_write_bytes", 0) for layer in layers)
 
-    schedule = tmp_path / "schedule.toml"
-    least = traffic(optimise="bandwidth", dump_schedule=schedule)
-    names = [name for group in tomllib.loads(schedule.read_text())["group"] for name in group["layers"]]
-    schedule.write_text(tomli_w.dumps({"group": [{"layers": [name]} for name in names]}))
-    assert 2 * least <= traffic(schedule=schedule)
+    write_layer_by_layer(model("mobilenet_v2_int8.tflite"), schedule := tmp_path / "schedule.toml")
+    assert 2 * traffic(optimise="bandwidth") <= traffic(schedule=schedule)
 
 
 def test_a_batch_loads_the_weights_once():
