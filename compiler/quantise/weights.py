@@ -25,11 +25,11 @@ def quantise_weights(
     bias = linear.bias_of(draft.old, node, len(weights))
     covariance = windows[node.name].covariance() if node.name in windows else None
     filters = weights.reshape(len(weights), -1)
-    magnitudes, span = np.abs(filters), filters.max(axis=1, initial=0) - filters.min(axis=1, initial=0)
+    lowest, highest = filters.min(axis=1, initial=0), filters.max(axis=1, initial=0)
     # Zero points make the steps about a sixth finer, but take cycles to load: so only where compensation is wanted too.
-    spans = 2 * magnitudes.max(axis=1) if covariance is None else span
+    spans = 2 * np.maximum(-lowest, highest) if covariance is None else highest - lowest
     # The bias gets 2**29 of the accumulator. So do the products, which rounding can double.
-    floors = (np.abs(bias) / (x.scale * 2**29), magnitudes.sum(axis=1, dtype=np.float64) * 255 / 2**29)
+    floors = (np.abs(bias) / (x.scale * 2**29), np.abs(filters).sum(axis=1, dtype=np.float64) * 255 / 2**29)
     scales = np.maximum.reduce([spans / 254, *floors]).clip(_SMALLEST_SCALE).astype(np.float32)
     axis = int(node.op == "ConvTranspose")
     if axis:
