@@ -119,7 +119,9 @@ _annotations = cache(get_type_hints)
 
 
 def _fits(value: Any, kind: Any) -> bool:
-    if kind in (bool, int, float) and isinstance(value, int):
+    if kind is bool and isinstance(value, int):
+        return value in (0, 1)
+    if kind in (int, float) and isinstance(value, int):
         return -(1 << 63) <= value < 1 << 63
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):

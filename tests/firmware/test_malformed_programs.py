@@ -18,6 +18,7 @@ def content():
     [
         (b'"task":"classify"', b'"task":1234567890', "a Program's task is of the wrong kind"),
         (b'"shape":[7,9,3]', b'"shape":[7,[3]]', "a Tensor's shape is of the wrong kind"),
+        (b'"per_region":false', b'"per_region":    4', "a Blob's per_region is of the wrong kind"),
         (b'"batch":1', b'"batch":0', "no usable program"),
         (b'"items":1', b'"items":9', "no usable program"),
         (b'"channel":0', b'"channel":9', "no usable program"),
