@@ -1,6 +1,7 @@
 """`amaranet.compile`."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.file import ScheduleFile, dump_schedule
 from amaranet.compiler.schedule.search import choose_groups
 from amaranet.compiler.yolo_exports import class_names, graph_anchors
-from amaranet.errors import InputError
+from amaranet.errors import AmaranetWarning, InputError
 from amaranet.files import write_bytes
 from amaranet.firmware.program import Program
 from amaranet.hw.config_file import load_config
@@ -90,10 +91,13 @@ def _dump_stages(
     folder: Path, model: Model, options: Options, fallback: Any, graph: Graph, groups: list[Group]
 ) -> None:
     cut = cut_arguments(options)
+    # The compile itself has given any warning about calibration.
+    with warnings.catch_warnings(action="ignore", category=AmaranetWarning):
+        quantised = frontend.quantise_model(model.onnx, **cut, **scale_arguments(model, options, fallback))
     models = {
         "imported": model.onnx,
         "normalised": frontend.normalise_model(model.onnx, **cut),
-        "quantised": frontend.quantise_model(model.onnx, **cut, **scale_arguments(model, options, fallback)),
+        "quantised": quantised,
         "partitioned": stages.partitioned_model(graph),
         "scheduled": stages.scheduled_model(groups),
     }

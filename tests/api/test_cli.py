@@ -144,6 +144,11 @@ def test_each_stage_is_dumped_as_valid_onnx(command, net, tmp_path):
     assert operators[3:] == [["Enter", "Conv", "Leave", "Host", "Enter", "Conv", "Leave"], ["CONVOLVE"] * 2]
 
 
+def test_dumping_the_stages_repeats_no_warning(command, net):
+    err = command("run", "model.onnx", "-i", "x.npy", "--backend", "numpy", "--dump-graph", "stages")[2]
+    assert err.count("calibrated on its input alone") == 1
+
+
 def test_verilog_has_plain_names_and_no_local_paths(command, tmp_path):
     assert command("verilog", "-o", "rtl")[0] == 0
     verilog = (tmp_path / "rtl" / "amaranet.v").read_text()
