@@ -1,8 +1,11 @@
 import ctypes
+from contextlib import closing
 
 import pytest
 
+from amaranet.sim.verilator_device import VerilatorDevice
 from tests.firmware.c_build import SOURCES, build
+from tests.hardware import TINY
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +17,10 @@ def library_path(tmp_path_factory):
 def library(library_path):
     """The C driver."""
     return ctypes.CDLL(str(library_path))
+
+
+@pytest.fixture
+def simulator():
+    with closing(VerilatorDevice(TINY)) as device:
+        yield device
+        assert not device.model.violation

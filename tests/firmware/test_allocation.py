@@ -1,25 +1,14 @@
 """The Python driver with its blobs in the device's memory, on the Verilated RTL."""
 
-from contextlib import closing
-
 import numpy as np
 import pytest
 
 import amaranet
 from amaranet.firmware.allocation import Allocation
-from amaranet.sim.verilator_device import VerilatorDevice
 from tests.compiler.segmented_models import SEQUENCES
 from tests.firmware import c_programs
 from tests.firmware.c_programs import random_frame
 from tests.firmware.test_pooling import awkward_boxes
-from tests.hardware import TINY
-
-
-@pytest.fixture
-def device():
-    with closing(VerilatorDevice(TINY)) as device:
-        yield device
-        assert not device.model.violation
 
 
 def buffer_of(allocation, name, frame):
@@ -27,25 +16,27 @@ def buffer_of(allocation, name, frame):
     return found
 
 
-def test_blobs_are_read_from_and_left_at_their_places(device):
+def test_blobs_are_read_from_and_left_at_their_places(simulator):
     program = c_programs.two_stages()
-    allocation, frames = Allocation(device, program, 3, 7), [random_frame(program, seed) for seed in range(3)]
-    assert allocation.buffers.size <= len(device.model.memory) < allocation.buffers.size + 4096
+    allocation, frames = Allocation(simulator, program, 3, 7), [random_frame(program, seed) for seed in range(3)]
+    assert allocation.buffers.size <= len(simulator.model.memory) < allocation.buffers.size + 4096
     for frame, inputs in enumerate(frames):
-        device.write_memory(buffer_of(allocation, "x0", frame).offset, inputs["x0"].tobytes())
+        simulator.write_memory(buffer_of(allocation, "x0", frame).offset, inputs["x0"].tobytes())
     allocation.run()
     for frame, inputs in enumerate(frames):
         for name, expected in amaranet.run(program, inputs, backend="numpy").outputs.items():
             np.testing.assert_array_equal(allocation.frames[frame][name], expected, strict=True)
             assert expected.size
-            assert device.read_memory(buffer_of(allocation, name, frame).offset, expected.nbytes) == expected.tobytes()
+            assert (
+                simulator.read_memory(buffer_of(allocation, name, frame).offset, expected.nbytes) == expected.tobytes()
+            )
 
 
 @pytest.mark.parametrize(("count", "room"), [(0, 0), (0, 5), (23, 23)])
-def test_the_callers_boxes_take_the_place_of_a_segment(device, count, room):
+def test_the_callers_boxes_take_the_place_of_a_segment(simulator, count, room):
     program = c_programs.two_stages()
     blobs = random_frame(program) | {"rois": awkward_boxes()[:count]}
-    allocation = Allocation(device, program, 2, room)
+    allocation = Allocation(simulator, program, 2, room)
     for name, values in blobs.items():
         allocation.frames[0][name] = values
     allocation.run(1, segments=(0, 2, 3))
@@ -56,9 +47,9 @@ def test_the_callers_boxes_take_the_place_of_a_segment(device, count, room):
     assert (len(blobs["deltas"]), len(allocation.frames[1]["deltas"])) == (count, 0)
 
 
-def test_a_recurrent_segment(device):
+def test_a_recurrent_segment(simulator):
     program, inputs = c_programs.recurrent(next(iter(SEQUENCES)))
-    allocation = Allocation(device, program)
+    allocation = Allocation(simulator, program)
     for name, values in inputs.items():
         allocation.frames[0][name] = values
     allocation.run()
@@ -66,8 +57,8 @@ def test_a_recurrent_segment(device):
         np.testing.assert_array_equal(allocation.frames[0][name], expected, strict=True)
 
 
-def test_what_does_not_fit_is_refused_and_overwrites_nothing(device):
-    allocation, boxes = Allocation(device, c_programs.two_stages(), 2, 4), awkward_boxes()
+def test_what_does_not_fit_is_refused_and_overwrites_nothing(simulator):
+    allocation, boxes = Allocation(simulator, c_programs.two_stages(), 2, 4), awkward_boxes()
     blobs = allocation.frames[0]
     blobs["rois"] = boxes[:3]
     with pytest.raises(amaranet.InputError, match="'rois' has 5 regions, and the allocation has room for 4"):

@@ -24,13 +24,6 @@ from tests.hardware import NARROW, THREE, TINY, queues_of, small_network
 from tests.shared import shared
 
 
-@pytest.fixture
-def simulator():
-    with closing(VerilatorDevice(TINY)) as device:
-        yield device
-        assert not device.model.violation
-
-
 def loaded(library, program, simulator, **options):
     driver = CDriver(library, program, simulator, **options)
     assert driver.load() == Status.OK

@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import os
 import sys
-from contextlib import closing
 from ctypes import CFUNCTYPE, c_char_p, c_ssize_t, c_void_p
 
 import numpy as np
@@ -13,11 +12,10 @@ import pytest
 import amaranet
 from amaranet.firmware.c_sources import FOLDER
 from amaranet.hw.registers import REGISTERS
-from amaranet.sim.verilator_device import VerilatorDevice
 from tests.firmware import c_programs
 from tests.firmware.c_binding import Device, Read, Write, sized
 from tests.firmware.c_build import BENCHES, build
-from tests.hardware import NARROW, TINY, small_network
+from tests.hardware import NARROW, small_network
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a linker that has --wrap")
 WRAPPED = ("amaranet_load", "clock_gettime", "exit", "fopen", "mmap", "open", "poll", "read", "write")
@@ -108,12 +106,6 @@ class UioBoard(Board):
     def read(self, descriptor, _, size):
         was_unread, self.unread = self.unread, False
         return 4 if (descriptor, size, was_unread) == (77, 4, True) else -1
-
-
-@pytest.fixture
-def simulator():
-    with closing(VerilatorDevice(TINY)) as device:
-        yield device
 
 
 def test_bare_metal(library_path, simulator, tmp_path):

@@ -1,6 +1,5 @@
 """The C driver's regions, recurrent cells, memory plan and packs, on the Verilated RTL."""
 
-from contextlib import closing
 from ctypes import byref, c_bool, c_char_p, c_int, c_uint32, c_uint64
 from itertools import pairwise
 
@@ -12,7 +11,6 @@ from amaranet.firmware.driver import Driver
 from amaranet.firmware.file_layout import BlobRow, Kind, SegmentRow
 from amaranet.firmware.host import run_host_segment
 from amaranet.packing import pack
-from amaranet.sim.verilator_device import VerilatorDevice
 from tests.compiler.segmented_models import SEQUENCES
 from tests.firmware import c_programs
 from tests.firmware.c_binding import CDriver, CProgram, Status
@@ -20,13 +18,6 @@ from tests.firmware.c_programs import random_frame
 from tests.firmware.test_c_driver import check, loaded
 from tests.firmware.test_pooling import POOLINGS, awkward_boxes, pooling_model
 from tests.hardware import TINY
-
-
-@pytest.fixture
-def simulator():
-    with closing(VerilatorDevice(TINY)) as device:
-        yield device
-        assert not device.model.violation
 
 
 @pytest.mark.parametrize("pool", ["RoiAlign", "MaxRoiPool"])
