@@ -3,7 +3,7 @@
     python benchmarks/performance.py [NAME ...] [--configs default ...] [--shared ../shared] [-o DIR]
 
 It prints Markdown tables, and writes them to DIR with results.json and a chart. Float models are calibrated on the
-photograph that they then run, which changes their scales and not their cycles.
+photograph that they then run, which changes their scales, and their cycles by under 0.1%.
 """
 
 import json
