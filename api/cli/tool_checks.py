@@ -22,6 +22,11 @@ EXTRAS = {
     "detection": ("scores detectors, and publishes their boxes", "pycocotools", "pyzmq"),
     "keras": ("imports Keras models", "keras", "tf2onnx"),
     "litert": ("runs the TFLite operators that have no translation to ONNX", "ai-edge-litert"),
+    "litex": (
+        "adds the accelerator to a LiteX SoC",
+        *("litedram", "litespi", "litex", "litex-boards", "meson", "migen", "ninja", "pythondata-cpu-vexriscv"),
+        *("pythondata-misc-tapcfg", "pythondata-software-compiler-rt", "pythondata-software-picolibc"),
+    ),
     "plot": ("draws the Pareto front of a sweep", "matplotlib"),
     "serial": ("drives a board through its UART", "pyserial"),
     "synth": (
