@@ -3,28 +3,27 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NoReturn
 
 from amaranet.base.command_line import as_command
-from amaranet.base.errors import AmaranetError, AmaranetWarning, InputError, spelling
+from amaranet.base.errors import InputError, spelling
 from amaranet.firmware import devices
 from amaranet.firmware.driver import Driver, read_config
 from amaranet.firmware.format.program import SUFFIX, Program, load_program
 from amaranet.firmware.runtime import HostWork, Tensors, load_host_segments
-from amaranet.jobs.frame_results import FramePath, FrameResult, overlapped
-from amaranet.jobs.inputs import adjusted, described, for_source, is_compiled, noise_frames, program_frames
+from amaranet.jobs.frame_loop import FrameLoop, Work
+from amaranet.jobs.frame_results import Outputs
+from amaranet.jobs.inputs import adjusted, described, for_source, is_compiled
 from amaranet.jobs.job_files import declare_files
 from amaranet.jobs.lines import frame_printer, one_line, say, show_result
 from amaranet.jobs.options import Options, options_in
 from amaranet.jobs.options.forms import parse_sources
-from amaranet.jobs.recording import Recording
-from amaranet.jobs.results import KeptFrames, Result, run_folder
-from amaranet.vision.inputs.frames import video_in
+from amaranet.jobs.results import Result, run_folder
+from amaranet.vision.inputs.frames import Frame, video_in
 from amaranet.vision.inputs.video import BrokenVideoWarning
 
 _FLAGS = options_in("preprocessing", "answers", "decoding", "camera", "input") | {
@@ -62,68 +61,42 @@ def _with_values_attached(arguments: Sequence[str]) -> list[str]:
     return [f"{word}={value}" if word in with_values and (value := next(words, None)) else word for word in words]
 
 
-class _Counted:
-    """A driver, and the cycles of all its launches."""
+class _Device:
+    """Runs a loop's frames on a board, and keeps the figures."""
 
-    def __init__(self, driver: Driver) -> None:
-        self._driver, self.cycles = driver, 0
+    def __init__(self, device: str, loop: FrameLoop[dict[str, float]]) -> None:
+        self._device, self._loop = device, loop
+        self._cycles, self._host = 0, HostWork()
 
-    def accelerate(self, index: int, items: Sequence[Tensors]) -> Sequence[Tensors]:
+    def start(self, exits: ExitStack) -> tuple[Work[dict[str, float]], Callable[[], None]]:
+        board = exits.enter_context(devices.open_device(self._device))
+        self._hardware = {"config": read_config(board).name, "backend": "device", "clock_mhz": board.clock_mhz}
+        self._driver, self._started = Driver(board, self._loop.path.running), perf_counter()
+        return self._work, lambda: None
+
+    def _work(self, frames: Iterable[Frame]) -> Iterator[tuple[Frame, Outputs, dict[str, float]]]:
+        for frame, outputs in self._loop.path.run(frames, self._accelerate, self._host):
+            yield frame, outputs, {"cycles": self._cycles, "host_seconds": self._host.seconds}
+
+    def _accelerate(self, index: int, items: Sequence[Tensors]) -> Sequence[Tensors]:
         outputs, counters = self._driver.run_segment(index, items)
-        self.cycles += counters.cycles
+        self._cycles += counters.cycles
         return outputs
 
+    def describe(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        program, loop = self._loop.path.running, self._loop
+        about = {"model": program.name, "task": program.task, **self._hardware, "frames": loop.kept.count}
+        return about | (loop.figures or {}) | {"seconds": perf_counter() - self._started}, {}
 
-def _run(
-    program: Program,
-    source: Any,
-    device: str,
-    folder: Path | None,
-    options: Options,
-    on_frame: Callable[[FrameResult], None] | None,
-) -> Result:
+
+def _run(program: Program, source: Any, device: str, folder: Path | None, options: Options) -> Result:
     """What can be refused without the board is refused before its bitstream is loaded."""
     video = video_in(source)
-    saved = folder and run_folder(folder, has_layers=False, is_video=bool(video))
-    frames = noise_frames(program.inputs) if source is None else program_frames(program, source)
+    saved = run_folder(folder, has_layers=False, is_video=bool(video)) if folder else None
+    loop: FrameLoop[dict[str, float]] = FrameLoop(program, source, options, saved, bool(folder and not video))
     load_host_segments(program)
-    path, host = FramePath(program, options.input.frames, checks=source is not None), HostWork()
-    kept = KeptFrames(program, len(frames), bool(folder and not video), video)
-    recording = Recording(saved.path, video) if saved and video else None
-
-    def finish() -> Result:
-        seconds = perf_counter() - start
-        report = {"model": program.name, "task": program.task, "config": config.name, "backend": "device"}
-        figures = {"frames": kept.count, "cycles": accelerator.cycles, "clock_mhz": clock_mhz, "seconds": seconds}
-        result = kept.result(
-            {**report, **figures, "host_seconds": host.seconds}, {}, None, recording.written if recording else ()
-        )
-        if saved:
-            result.save(saved.path)
-        return result
-
-    try:
-        with ExitStack() as exits:
-            board = exits.enter_context(devices.open_device(device))
-            config, clock_mhz = read_config(board), board.clock_mhz
-            accelerator, start = _Counted(Driver(board, path.running)), perf_counter()
-            if recording:
-                exits.callback(recording.close)
-            work = partial(path.run, accelerate=accelerator.accelerate, host=host)
-            for frame, outputs in exits.enter_context(overlapped(frames, work, program.batch, lambda: None)):
-                done = path.result(frame, outputs)
-                if recording:
-                    recording.add(done)
-                kept.add(done, frame.read_picture)
-                if on_frame:
-                    on_frame(done)
-    except BaseException:
-        if video and kept.count:
-            # A failure to save must not hide what ended the run.
-            with suppress(AmaranetError, OSError):
-                finish()
-        raise
-    return finish()
+    board = _Device(device, loop)
+    return loop.run(board.start, board.describe, overlap=True, on_frame=frame_printer(folder) if video else None)
 
 
 def _show_speed(report: dict[str, Any]) -> None:
@@ -145,13 +118,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         source = described(parse_sources(*given.input) if given.input else None, options)
         declare_files(options, given.model, source)
         program = for_source(adjusted(load_program(given.model, options.naming.name), given.model, options), source)
-        if source is None:
-            message = f"{program.name} was given no input, so it runs on random values"
-            warnings.warn(message, AmaranetWarning, stacklevel=1)
         # It becomes the error below, once the good frames have been shown.
         warnings.simplefilter("ignore", BrokenVideoWarning)
-        on_frame = frame_printer(given.output) if video_in(source) else None
-        result = _run(program, source, given.device, given.output, options, on_frame)
+        result = _run(program, source, given.device, given.output, options)
         show_result(result, given.output)
         _show_speed(result.report)
         if fault := result.report.get("video", {}).get("fault"):

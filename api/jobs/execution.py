@@ -1,10 +1,9 @@
 """`amaranet.run`, and `amaranet.Runner`, which takes a segment at a time."""
 
-import logging
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from amaranet.base.arguments import public
-from amaranet.base.errors import AmaranetError, AmaranetWarning, InputError, spelling
+from amaranet.base.errors import AmaranetWarning, InputError, spelling
 from amaranet.base.file_guard import current_guard
 from amaranet.base.files import PathLike
 from amaranet.firmware.devices import Board, open_device
@@ -21,22 +20,21 @@ from amaranet.firmware.format.program import Program, load_program
 from amaranet.firmware.runtime import Accelerate, run_frames, step_frame
 from amaranet.firmware.state import ModelState
 from amaranet.hw.config import Config
-from amaranet.jobs.frame_results import FramePath, FrameResult, Outputs, overlapped
+from amaranet.jobs.frame_loop import FrameLoop, Work
+from amaranet.jobs.frame_results import FramePath, FrameResult, Outputs
 from amaranet.jobs.inputs import (
     adjusted,
     checked_frame,
     described,
     for_source,
     is_compiled,
-    noise_frames,
     program_frames,
 )
 from amaranet.jobs.job_files import declare_files
-from amaranet.jobs.monitor import Watch
+from amaranet.jobs.monitor import LayerDump, Watch
 from amaranet.jobs.options import Options
-from amaranet.jobs.recording import Recording
 from amaranet.jobs.report import Report, fidelity_report, make_report
-from amaranet.jobs.results import KeptFrames, Result, frames_text, layout_files, run_folder
+from amaranet.jobs.results import Result, layout_files, run_folder
 from amaranet.sim.executor import Executor, check_backend, open_executor
 from amaranet.vision.inputs.frames import Frame, video_in, with_video
 from amaranet.vision.inputs.video import Video, import_av
@@ -47,8 +45,6 @@ if TYPE_CHECKING:
     from amaranet.vision.publishing import Publish
 
 OnProgress = Callable[[str, float], None]
-
-_log = logging.getLogger(__name__)
 
 
 @public("run", Options)
@@ -91,62 +87,40 @@ def run(
         program, source = for_source(prepared.program, prepared.source), prepared.source
         checked = prepared.compilation and prepared.compilation.checked
         comparison = checked.start_run(program.reset_every) if checked and source is not None and not is_final else None
-        if source is None:
-            message = f"{program.name} was given no input, so it runs on random values"
-            warnings.warn(message, AmaranetWarning, stacklevel=3)
         if saved:
             saved.claim(*layout_files((blob.name for blob in program.outputs), settings.output.output_layout))
         if publish and not find_task(program.task).finds_boxes:
             message = f"{program.name} has no detector's --task, so its frames are published without boxes"
             warnings.warn(message, AmaranetWarning, stacklevel=3)
-        frames = noise_frames(program.inputs) if source is None else program_frames(program, source)
-        path = FramePath(program, settings.input.frames, checks=source is not None)
-        kept = KeptFrames(program, len(frames), keep_outputs, video)
-        recording = Recording(saved.path, video) if saved and video else None
-        figures: Executor | None = None
+        loop: FrameLoop[Executor] = FrameLoop(program, source, settings, saved, keep_outputs)
+        timing = settings.memory_timing()
 
-        def finish() -> Result:
-            report = make_report(program, settings.memory_timing(), kept.count, kind, figures)
+        def start(exits: ExitStack) -> tuple[Work[Executor], Callable[[], None]]:
+            if progress:
+                progress("Starting", 0)
+            executor = exits.enter_context(open_executor(loop.path.running, backend, timing, board))
+            accelerate = exits.enter_context(watch.over(program, timing, executor))
+            return partial(_run_frames, loop.path, executor, accelerate, progress, len(loop.frames)), executor.cancel
+
+        def describe() -> tuple[Report, dict[str, LayerDump]]:
+            report = make_report(program, timing, loop.kept.count, kind, loop.figures)
             if fidelity := comparison and comparison.fidelity():
                 report["fidelity"] = fidelity_report(fidelity)
-            recorded = recording.written if recording else ()
-            result = kept.result(report, watch.layers, settings.output.output_layout, recorded)
-            if saved:
-                result.save(saved.path)
-            return result
+            return report, watch.layers
 
-        try:
-            with ExitStack() as exits:
-                if recording:
-                    exits.callback(recording.close)
-                if progress:
-                    progress("Starting", 0)
-                executor = exits.enter_context(open_executor(path.running, backend, settings.memory_timing(), board))
-                accelerate = exits.enter_context(watch.over(program, settings.memory_timing(), executor))
-                work = partial(_run_frames, path, executor, accelerate, progress, len(frames))
-                ran = exits.enter_context(overlapped(frames, work, program.batch, executor.cancel)) if video else None
-                for frame, outputs, so_far in ran or work(frames):
-                    done = path.result(frame, outputs)
-                    if comparison:
-                        comparison.add(frame.blobs, done.outputs)
-                    if recording:
-                        recording.add(done)
-                    figures = so_far
-                    kept.add(done, frame.read_picture)
-                    if publish:
-                        publish(done.picture, done.detections or [])
-                    if on_frame:
-                        on_frame(done)
-        except BaseException:
-            if video and kept.count:
-                # A failure to save must not hide what ended the run.
-                with suppress(AmaranetError, OSError):
-                    finish()
-                where = f"; their results are in {saved.path}" if saved else ""
-                _log.info("Stopped after %s%s.", frames_text(kept.count, path.dropped), where)
-            raise
+        def compare(frame: Frame, done: FrameResult) -> None:
+            if comparison:
+                comparison.add(frame.blobs, done.outputs)
 
-    result, fidelity = finish(), comparison and comparison.fidelity()
+        def announce(done: FrameResult) -> None:
+            if publish:
+                publish(done.picture, done.detections or [])
+            if on_frame:
+                on_frame(done)
+
+        result = loop.run(start, describe, overlap=bool(video), check=compare, on_frame=announce)
+
+    fidelity = comparison and comparison.fidelity()
     if fidelity and not fidelity.holds and result.report["bit_exact"] and comparison and comparison.must_hold:
         raise InputError(
             f"{program.name}: these are not the model's answers: '{fidelity.tensor}' has {fidelity}; "
@@ -172,7 +146,6 @@ def _run_frames(
     count: int,
     frames: Iterable[Frame],
 ) -> Iterator[tuple[Frame, Outputs, Executor]]:
-    """Each comes with the figures up to it, since the accelerator may be further on when the run is stopped."""
     done = 0
 
     def report_progress(what: str, share_of_batch: float) -> None:
