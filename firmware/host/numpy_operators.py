@@ -6,21 +6,23 @@ parameter, or whose value is outside a `Literal`, marks a form that is not here.
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
 
+from amaranet.firmware.host.numpy_resize import resize
+from amaranet.firmware.host.numpy_windows import average_pool, convolve, convolve_transposed, limits, max_pool
 from amaranet.firmware.host.onnx_reader import TYPES
 
 Array = np.ndarray
 Operator = Callable[..., Any]
-Padding = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 OPSETS = range(13, 30)
 """The compiler raises older models to the first of these."""
-MOST_OUTPUTS = {"Split": sys.maxsize, "TopK": 2}
+MOST_OUTPUTS = {"Scan": sys.maxsize, "Split": sys.maxsize, "TopK": 2}
 """Any other operator has one."""
 
 
@@ -73,8 +75,8 @@ def _quantise(
     block_size: Literal[0] = 0,
 ) -> Array:
     zero_point = np.zeros((), np.uint8) if zero_point is None else zero_point
-    limits, steps = np.iinfo(zero_point.dtype), np.rint(x.astype(np.float32, copy=False) / _along(scale, x, axis))
-    return np.clip(steps + _along(zero_point, x, axis), limits.min, limits.max).astype(zero_point.dtype)
+    codes, steps = np.iinfo(zero_point.dtype), np.rint(x.astype(np.float32, copy=False) / _along(scale, x, axis))
+    return np.clip(steps + _along(zero_point, x, axis), codes.min, codes.max).astype(zero_point.dtype)
 
 
 def _dequantise(
@@ -170,12 +172,6 @@ def _reduction(function: Callable[..., Any]) -> Operator:
     return operator
 
 
-def _limits(dtype: np.dtype) -> tuple[Any, Any]:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-
-
 def _choice(function: Callable[..., Any]) -> Operator:
     def operator(x: Array, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
         found = x.shape[axis] - 1 - function(np.flip(x, axis), axis) if select_last_index else function(x, axis)
@@ -225,71 +221,6 @@ def _gemm(
     return alpha * (a @ b) + (0 if c is None else beta * c)
 
 
-def _taps(
-    x: Array, filling: Any, kernel: Any, auto_pad: Padding, pads: Any, strides: Any, dilations: Any
-) -> Iterator[Array]:
-    """For each place in the kernel, what lies under it at every place in the output."""
-    strides, dilations = (np.array(steps or [1] * len(kernel)) for steps in (strides, dilations))
-    sizes, spans = np.array(x.shape[2:]), (np.array(kernel) - 1) * dilations + 1
-    before, after = np.reshape(pads or [0] * 2 * len(kernel), (2, -1))
-    if auto_pad.startswith("SAME"):
-        total = np.maximum((-(-sizes // strides) - 1) * strides + spans - sizes, 0)
-        before = (total + (auto_pad == "SAME_LOWER")) // 2
-        after = total - before
-    padded = np.pad(x, [(0, 0), (0, 0), *zip(before, after, strict=True)], constant_values=filling)
-    for place in np.ndindex(*kernel):
-        starts = dilations * place
-        index: Any = (..., *map(slice, starts, starts + sizes + before + after - spans + 1, strides))
-        yield padded[index]
-
-
-def _convolve(
-    x: Array,
-    weights: Array,
-    biases: Array | None = None,
-    auto_pad: Padding = "NOTSET",
-    dilations: Any = None,
-    group: int = 1,
-    kernel_shape: Any = None,
-    pads: Any = None,
-    strides: Any = None,
-) -> Array:
-    filters, channels, *kernel = weights.shape
-    by_tap = np.moveaxis(weights.reshape(group, filters // group, channels, -1), 3, 0).copy()
-    sums: Any = 0 if biases is None else biases.reshape(group, -1, 1)
-    for matrices, under in zip(by_tap, _taps(x, 0, kernel, auto_pad, pads, strides, dilations), strict=True):
-        size = under.shape[2:]
-        sums = sums + matrices @ under.reshape(len(x), group, channels, math.prod(size))
-    return sums.reshape(len(x), filters, *size)
-
-
-def _max_pool(
-    x: Array,
-    kernel_shape: Any,
-    auto_pad: Padding = "NOTSET",
-    ceil_mode: Literal[0] = 0,
-    dilations: Any = None,
-    pads: Any = None,
-    storage_order: int = 0,
-    strides: Any = None,
-) -> Array:
-    return reduce(np.maximum, _taps(x, _limits(x.dtype)[0], kernel_shape, auto_pad, pads, strides, dilations))
-
-
-def _average_pool(
-    x: Array,
-    kernel_shape: Any,
-    auto_pad: Padding = "NOTSET",
-    ceil_mode: Literal[0] = 0,
-    count_include_pad: int = 0,
-    dilations: Any = None,
-    pads: Any = None,
-    strides: Any = None,
-) -> Array:
-    window = kernel_shape, auto_pad, pads, strides, dilations
-    return np.divide(sum(_taps(x, 0, *window)), sum(_taps(np.ones_like(x[:1, :1]), count_include_pad, *window)))
-
-
 def _suppress(
     boxes: Array,
     scores: Array,
@@ -319,6 +250,29 @@ def _suppress(
     return np.array(chosen, np.int64).reshape(-1, 3)
 
 
+def _scan(
+    *operands: Array,
+    body: Callable[..., list[Array]],
+    num_scan_inputs: int,
+    scan_input_axes: Any = None,
+    scan_input_directions: Any = None,
+    scan_output_axes: Any = None,
+    scan_output_directions: Any = None,
+) -> list[Array]:
+    states, steps = list(operands[:-num_scan_inputs]), []
+    inputs = zip(
+        operands[len(states) :], scan_input_axes or repeat(0), scan_input_directions or repeat(0), strict=False
+    )
+    for items in zip(*(np.moveaxis(x, axis, 0)[:: -1 if back else 1] for x, axis, back in inputs), strict=True):
+        results = body(*states, *items)
+        states = results[: len(states)]
+        steps.append(results[len(states) :])
+    outputs = zip(
+        zip(*steps, strict=True), scan_output_axes or repeat(0), scan_output_directions or repeat(0), strict=False
+    )
+    return [*states, *(np.stack(items[:: -1 if back else 1], axis) for items, axis, back in outputs)]
+
+
 _COMPARISONS: dict[str, Any] = {
     **{"Equal": np.equal, "Less": np.less, "Greater": np.greater},
     **{"LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal},
@@ -344,6 +298,7 @@ _OTHER_TYPES: dict[str, Operator] = {
     "NonMaxSuppression": _suppress,
     "NonZero": lambda x: np.array(np.argwhere(x).T, np.int64),
     "QuantizeLinear": _quantise,
+    "Scan": _scan,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Size": lambda x: np.int64(x.size),
     "Where": lambda condition, a, b: np.asarray(np.where(condition, a, b), a.dtype),
@@ -355,10 +310,11 @@ OPERATORS: dict[str, Operator] = {
     **_OTHER_TYPES,
     **{name: _unary(function) for name, function in _UNARY.items()},
     **{name: _variadic(function) for name, function in _VARIADIC.items()},
-    "AveragePool": _average_pool,
+    "AveragePool": average_pool,
     "Clip": _clip,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "Conv": _convolve,
+    "Conv": convolve,
+    "ConvTranspose": convolve_transposed,
     "DepthToSpace": _depth_to_space,
     "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * np.expm1(x), x),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, _integers(shape))),
@@ -376,19 +332,20 @@ OPERATORS: dict[str, Operator] = {
     "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, alpha * x, x),
     "LogSoftmax": _log_softmax,
     "LRN": _local_response_norm,
-    "MaxPool": _max_pool,
+    "MaxPool": max_pool,
     "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b),
     "Pad": _pad,
     "PRelu": lambda x, slope: np.where(x < 0, slope * x, x),
     "Range": _range,
     "ReduceL2": _reduction(lambda x, **how: np.sqrt(np.sum(x * x, **how))),
-    "ReduceMax": _reduction(lambda x, **how: np.max(x, initial=_limits(x.dtype)[0], **how)),
+    "ReduceMax": _reduction(lambda x, **how: np.max(x, initial=limits(x.dtype)[0], **how)),
     "ReduceMean": _reduction(np.mean),
-    "ReduceMin": _reduction(lambda x, **how: np.min(x, initial=_limits(x.dtype)[1], **how)),
+    "ReduceMin": _reduction(lambda x, **how: np.min(x, initial=limits(x.dtype)[1], **how)),
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
     "Relu": lambda x: np.maximum(x, 0),
     "Reshape": _reshape,
+    "Resize": resize,
     "ScatterND": _scatter_nd,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Slice": _slice,

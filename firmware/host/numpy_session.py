@@ -1,6 +1,7 @@
 """Runs a host segment's ONNX model with NumPy alone, where there is no ONNX Runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from inspect import signature
 from typing import Any, Literal, get_args, get_origin
 
@@ -14,24 +15,40 @@ class NumpySession:
     """It has the `run` of ONNX Runtime's sessions, which works only if nothing is `lacking`."""
 
     def __init__(self, content: bytes) -> None:
-        self._model = model = read_model(content)
-        self.lacking = list(dict.fromkeys(filter(None, (_lack(model, node) for node in model.nodes))))
+        self._model = read_model(content)
+        self.lacking = list(dict.fromkeys(_lacks(self._model)))
         """The operators, or the forms of them, that it cannot run."""
-        if None in model.end_types.values():
-            self.lacking.append("values that are not tensors of numbers")
-        self._last_readers = {name: place for place, node in enumerate(model.nodes) for name in node.inputs}
 
     def run(self, names: Sequence[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        values = {**self._model.constants, **feeds}
         with np.errstate(all="ignore"):
-            for place, node in enumerate(self._model.nodes):
-                results = _evaluate(node, [_widened(values[name]) if name else None for name in node.inputs])
-                values.update(zip(node.outputs, results, strict=False))
-                for name in set(node.inputs):
-                    if name and self._last_readers[name] == place and name not in names:
-                        del values[name]
-        # Copies, since a result may be a view of an input or a constant.
-        return [np.array(values[name], self._model.end_types.get(name), order="C") for name in names]
+            return _run(self._model, names, feeds)
+
+
+def _run(model: Model, names: Sequence[str], feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    values = {**model.constants, **feeds}
+    last_readers = {name: place for place, node in enumerate(model.nodes) for name in _reads(node)}
+    for place, node in enumerate(model.nodes):
+        values.update(zip(node.outputs, _evaluate(node, values), strict=False))
+        for name in _reads(node):
+            if last_readers[name] == place and name not in names:
+                values.pop(name, None)
+    # Copies, since a result may be a view of an input or a constant.
+    return [np.array(values[name], model.end_types.get(name), order="C") for name in names]
+
+
+def _bodies(node: Node) -> dict[str, Model]:
+    return {name: value for name, value in node.attributes.items() if isinstance(value, Model)}
+
+
+def _reads(node: Node) -> Iterator[str]:
+    """A body may read any value from outside it."""
+    yield from node.inputs
+    for body in _bodies(node).values():
+        yield from (name for inner in body.nodes for name in _reads(inner))
+
+
+def _run_body(body: Model, outside: Mapping[str, np.ndarray], *inputs: np.ndarray) -> list[np.ndarray]:
+    return _run(body, body.outputs, {**outside, **dict(zip(body.inputs, inputs, strict=True))})
 
 
 def _widened(values: np.ndarray) -> np.ndarray:
@@ -39,12 +56,24 @@ def _widened(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32) if values.dtype == np.float16 else values
 
 
-def _evaluate(node: Node, inputs: Sequence[Any]) -> list[np.ndarray]:
+def _evaluate(node: Node, values: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    inputs: list[Any] = [_widened(values[name]) if name else None for name in node.inputs]
+    bodies = {name: partial(_run_body, body, values) for name, body in _bodies(node).items()}
     counted = {"num_outputs": len(node.outputs)} if node.op == "Split" else {}
-    results = OPERATORS[node.op](*inputs, **counted | node.attributes)
+    results = OPERATORS[node.op](*inputs, **counted | node.attributes | bodies)
     first, *others = map(np.asarray, results if isinstance(results, list) else [results])
     # NumPy's own promotion differs from ONNX's, and between its releases.
     return [first if node.op in GIVE_OTHER_TYPES else first.astype(inputs[0].dtype, copy=False), *others]
+
+
+def _lacks(model: Model) -> Iterator[str]:
+    for node in model.nodes:
+        if lack := _lack(model, node):
+            yield lack
+        for body in _bodies(node).values():
+            yield from _lacks(body)
+    if None in model.end_types.values():
+        yield "values that are not tensors of numbers"
 
 
 def _lack(model: Model, node: Node) -> str | None:

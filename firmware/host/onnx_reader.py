@@ -19,7 +19,7 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 class Unreadable:
-    """In place of a value that is sound, but that NumPy cannot hold: a graph, say, or a tensor of strings."""
+    """In place of a value that is sound, but that NumPy cannot hold: a tensor of strings, say."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,11 @@ class Node:
 
 @dataclass(frozen=True)
 class Model:
+    """Or the graph in one of its nodes' attributes."""
+
     opset: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
     nodes: tuple[Node, ...]
     constants: dict[str, Any]
     end_types: dict[str, str | None]
@@ -42,12 +46,18 @@ class Model:
 
 def read_model(content: bytes) -> Model:
     model = _Message(memoryview(content))
-    graph = model.message(7)
     versions = [entry.integer(2) for entry in model.messages(8) if entry.text(1) in ("", "ai.onnx")]
-    ends = (*graph.messages(11), *graph.messages(12))
+    return _graph(model.message(7), max(versions, default=0))
+
+
+def _graph(graph: "_Message", opset: int) -> Model:
+    inputs, outputs = graph.messages(11), graph.messages(12)
+    ends = (*inputs, *outputs)
     return Model(
-        max(versions, default=0),
-        tuple(map(_node, graph.messages(1))),
+        opset,
+        tuple(end.text(1) for end in inputs),
+        tuple(end.text(1) for end in outputs),
+        tuple(_node(node, opset) for node in graph.messages(1)),
         {tensor.text(8): _tensor(tensor) for tensor in graph.messages(5)},
         {end.text(1): TYPES.get(end.message(2).message(1).integer(1)) for end in ends if end.message(2).fields},
     )
@@ -112,12 +122,12 @@ def _varint(content: memoryview, start: int) -> tuple[int, int]:
     raise ValueError("a number has no end")
 
 
-def _node(node: _Message) -> Node:
+def _node(node: _Message, opset: int) -> Node:
     op = node.text(4) if node.text(7) in ("", "ai.onnx") else f"{node.text(7)}.{node.text(4)}"
-    return Node(op, node.texts(1), node.texts(2), {it.text(1): _attribute(it) for it in node.messages(5)})
+    return Node(op, node.texts(1), node.texts(2), {it.text(1): _attribute(it, opset) for it in node.messages(5)})
 
 
-def _attribute(attribute: _Message) -> Any:
+def _attribute(attribute: _Message, opset: int) -> Any:
     match attribute.integer(20):
         case 1:
             return (attribute.floats(2) or [0.0])[-1]
@@ -127,6 +137,8 @@ def _attribute(attribute: _Message) -> Any:
             return attribute.text(4)
         case 4:
             return _tensor(attribute.message(5))
+        case 5:
+            return _graph(attribute.message(6), opset)
         case 6:
             return attribute.floats(7)
         case 7:
