@@ -20,7 +20,7 @@ from amaranet.hw.verilog.export import write_verilog
 
 _PRODUCTS = (
     *(REPORT, "netlist.json", "yosys.log", "sta.log", "delays.v", "comparisons.v", *ROUTING_PRODUCTS, "amaranet.bit"),
-    *("ulx3s.v", "ulx3s.lpf", "pll.v", "routed.config", "ecppll.log", "ecppack.log"),
+    *("ulx3s.v", "litedram.v", "ulx3s.lpf", "pll.v", "routed.config", "ecppll.log", "ecppack.log"),
     *("build.tcl", "amaranet.hwh", "timing.txt", "utilisation.txt", "vivado.log"),
 )
 """Of all the targets and boards, since one may follow another in a folder."""

@@ -4,6 +4,7 @@ First the logic may overlap, so that long carry chains can pass each other. Then
 The random numbers are the same each time, and so is the placement.
 """
 
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -54,15 +55,21 @@ _CONVEXITY = 0.1
 """Long wires cost more than their delay, or a cell between two others would fly to whichever pulled harder."""
 
 
-def anneal(clusters: Clusters, wires: Wires, paths: Paths, planned: NDArray[np.float64]) -> Integers:
-    """Each cell's column and row. `planned` has the tiles to start from, where they are known."""
+def anneal(
+    clusters: Clusters, wires: Wires, paths: Paths, planned: NDArray[np.float64], pins: Sequence[tuple[int, int]] = ()
+) -> Integers:
+    """Each cell's column and row. `planned` has the tiles to start from, where they are known.
+
+    `pins` has the places of further cells, which are numbered after those of the clusters and never move.
+    """
     chip = empty_chip()
     for layer, kind in enumerate(LAYERS):
         check_room(kind, int((clusters.layer == layer).sum()), int((chip[layer] == FREE).sum()))
-    layout = moves.new_layout(chip, _starts(clusters, planned, chip))
+    at_the_edge = [np.minimum(pin, np.subtract(chip.shape[:0:-1], 1)) for pin in pins]
+    layout = moves.new_layout(chip, np.vstack([_starts(clusters, planned, chip), *at_the_edge]))
     offsets = np.moveaxis(np.indices(chip[0, :, ::SLOTS].shape, float), 0, -1)
     by_distance, costs = wire_ns(offsets.sum(axis=-1)), wire_ns(offsets @ (UPRIGHT_COST, 1))
-    springs, wire_of_spring = _springs(clusters, wires, costs + _CONVEXITY * costs**2)
+    springs, wire_of_spring = _springs(clusters, len(pins), wires, costs + _CONVEXITY * costs**2)
 
     def delays() -> Floats:
         x, y = layout.places[:, 0] // SLOTS, layout.places[:, 1].copy()
@@ -90,7 +97,7 @@ def anneal(clusters: Clusters, wires: Wires, paths: Paths, planned: NDArray[np.f
             for_timing = _MEMORY * for_timing + (1 - _MEMORY) * criticality(paths, now)
             if phase is _IN_SLOTS and (period := arrivals(paths, now)[0].max()) <= best_period:
                 best, best_period = layout.places[:, :2].copy(), period
-    return best
+    return best[: len(clusters.layer)]
 
 
 def _starts(clusters: Clusters, planned: NDArray[np.float64], chip: Integers) -> Integers:
@@ -135,14 +142,15 @@ def _bins(layout: moves.Layout, clusters: Clusters, phase: _Phase, openness: NDA
     excess = np.zeros(has_site.shape, np.int32)
     layers, rows, columns = np.nonzero(has_site)
     np.subtract.at(excess, (layers, rows >> bits, columns >> bits), room[rows, columns].round().astype(np.int32))
-    x, y = layout.places[:, 0] // SLOTS, layout.places[:, 1]
+    x, y = layout.places[: len(clusters.layer), :2].T // [[SLOTS], [1]]
     np.add.at(excess, (clusters.layer, y >> bits, x >> bits), clusters.bulk)
     return moves.Bins(excess, bits, phase.crowding_cost)
 
 
-def _springs(clusters: Clusters, wires: Wires, costs: Floats) -> tuple[moves.Springs, NDArray[np.int64]]:
+def _springs(clusters: Clusters, pins: int, wires: Wires, costs: Floats) -> tuple[moves.Springs, NDArray[np.int64]]:
     """With each one's wire."""
-    between = np.flatnonzero(clusters.cluster[wires.driver] != clusters.cluster[wires.load])
+    cluster = np.append(clusters.cluster, np.full(pins, -1))
+    between = np.flatnonzero(cluster[wires.driver] != cluster[wires.load])
     own = np.concatenate([wires.driver[between], wires.load[between]])
     other = np.concatenate([wires.load[between], wires.driver[between]])
     order = np.argsort(own, kind="stable")

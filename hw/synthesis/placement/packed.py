@@ -76,6 +76,13 @@ def site_name(layer: int, column: int, row: int) -> str:
     return f"X{x}/Y{row}/SLICE{'ABCD'[slot // 2]}.{(f'K{slot % 2}', f'FF{slot % 2}', 'RAMW')[layer]}"
 
 
+def pin_places(cells: Mapping[str, Cell]) -> dict[str, tuple[int, int]]:
+    """The columns and rows of the registers in the pins, which packing has placed already."""
+    sites = {name: cell["attributes"]["BEL"] for name, cell in cells.items() if cell["type"].endswith("IOLOGIC")}
+    tiles = {name: map(int, re.findall(r"\d+", site)[:2]) for name, site in sites.items()}
+    return {name: (x * SLOTS, y) for name, (x, y) in tiles.items()}
+
+
 def check_room(kind: str, needed: int, present: int) -> None:
     if needed > present:
         raise ToolError(f"the design needs {needed} {kind} cells, but an LFE5U-85F has {present}")
