@@ -1,9 +1,9 @@
 """Checks a board, from its registers to a layer. It needs NumPy alone: `python3 -m amaranet.doctor pynq:FILE.bit`."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from amaranet.compiler.schedule.costs import Goal
 from amaranet.firmware.devices import open_device
 from amaranet.firmware.driver import Device, Driver, read_config
 from amaranet.firmware.format.tensors import Tensor
+from amaranet.firmware.serial_device import SerialDevice
 from amaranet.hw.config import FEATURES, IDENTITY, PRESETS
 from amaranet.hw.registers import REGISTERS, WINDOW_ALIGNMENT
 from amaranet.hw.rounding import Rounding
@@ -23,6 +24,8 @@ from amaranet.sim.reference import evaluate_layer
 _MEMORY_BYTES = 8192
 _FRAMES = 2
 """A result that was left in the memory, or in a cache, cannot pass for both."""
+_PATTERN_STEP = 0x9E37_79B9
+"""It is odd, so no two words of a memory are alike, and about half of the bits change from each to the next."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,14 @@ def show(findings: Iterable[Diagnosis]) -> bool:
 
 def check_device(device: Device) -> Iterator[Diagnosis]:
     """Each check rests on those before it, so the first that fails is the last."""
+    whole_memory: list[tuple[str, Callable[[Any], str], str]] = [
+        ("whole memory", _check_whole_memory, "the memory chip, its pins and its clock")
+    ]
     for subject, check, suspects in (
         ("ID registers", _check_identity, "the bitstream, its clock and the registers' address"),
         ("register writes", _check_registers, "the link to the registers"),
         ("host to memory", _check_memory, "the link, the memory, and the cache's flush and invalidate"),
+        *(whole_memory if isinstance(device, SerialDevice) else ()),
         ("accelerator's DMA", _check_copy, "the memory port's width and addresses, the cache, and the interrupt"),
         ("known layer", _check_layer, "timing closure, the clock and the power supply"),
     ):
@@ -90,6 +97,25 @@ def _check_memory(device: Device) -> str:
     device.write_memory(part.start, pattern[part].tobytes())
     _compare(np.frombuffer(device.read_memory(0, _MEMORY_BYTES), np.uint8), pattern, "bytes")
     return f"{_MEMORY_BYTES:,} bytes at 0x{address:08X} read back"
+
+
+def _check_whole_memory(device: SerialDevice) -> str:
+    """The board writes the words and sums them itself, since the line would take minutes to carry them."""
+    everywhere = range(device.memory_bytes)
+    pattern = (np.arange(len(everywhere) // 4, dtype=np.uint32) * np.uint32(_PATTERN_STEP)).astype("<u4")
+    for words, step in ((pattern, _PATTERN_STEP), (~pattern, 2**32 - _PATTERN_STEP)):
+        device.fill(everywhere, int(words[0]), step)
+        if blocks := device.differing_blocks(0, words.tobytes()):
+            first = blocks[0]
+            found = np.frombuffer(device.read_memory(first.start, len(first)), "<u4")
+            expected, fault = words[first.start // 4 : first.stop // 4], "read again, the first is right"
+            if len(wrong := np.flatnonzero(found != expected)):
+                fault = (
+                    f"0x{first.start + 4 * wrong[0]:08X} holds 0x{found[wrong[0]]:08X}, not 0x{expected[wrong[0]]:08X}"
+                )
+            raise HardwareError(f"blocks of {sum(map(len, blocks)):,} bytes in all have errors; {fault}")
+    repeats = f"; the line had errors, so {device.link.repeats} exchanges were repeated" * bool(device.link.repeats)
+    return f"each bit of {len(everywhere):,} bytes holds a 0 and a 1{repeats}"
 
 
 def _check_copy(device: Device) -> str:

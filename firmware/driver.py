@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,10 @@ _CAUSES = {
     Cause.ILLEGAL_COMMAND: "a command is illegal",
     Cause.WATCHDOG: "the accelerator hung, and its watchdog stopped it",
 }
-_STOPPING_CYCLES = 100_000
+STOPPING_CYCLES = 100_000
+
+Collected = tuple[list[int], list[bytes]]
+"""The values of some registers, and the content of some spans of memory."""
 
 
 class Device(Protocol):
@@ -58,6 +61,25 @@ class Device(Protocol):
 
     def wait_for_interrupt(self, cycles: int) -> bool:
         """Waits for at most this many of the accelerator's cycles."""
+
+
+@runtime_checkable
+class RemoteDevice(Device, Protocol):
+    """A device whose link is slow, and slower still to turn round, may add these two."""
+
+    def load(self, offset: int, content: bytes) -> None:
+        """`write_memory`, for what may be there already from an earlier run."""
+
+    def collect(self, cycles: int, registers: Sequence[int], spans: Sequence[range]) -> Collected | None:
+        """`wait_for_interrupt`, and then the reads, in one round trip. None if the interrupt did not come."""
+
+
+def _collect(device: Device, cycles: int, registers: Sequence[int], spans: Sequence[range]) -> Collected | None:
+    if isinstance(device, RemoteDevice):
+        return device.collect(cycles, registers, spans)
+    if not device.wait_for_interrupt(cycles):
+        return None
+    return list(map(device.read_register, registers)), [device.read_memory(span.start, len(span)) for span in spans]
 
 
 @dataclass(frozen=True)
@@ -107,7 +129,8 @@ class Driver:
         self._write("BASE", device.allocate(program.memory_bytes + spare_bytes))
         self._write("SIZE", program.memory_bytes)
         self._write("INTERRUPT_ENABLE", 1)
-        device.write_memory(program.image_offset, program.image)
+        load = device.load if isinstance(device, RemoteDevice) else device.write_memory
+        load(program.image_offset, program.image)
 
     @property
     def state(self) -> dict[str, np.ndarray]:
@@ -144,28 +167,37 @@ class Driver:
             self._write(f"{queue.name}_ADDRESS", launch.cores[core][queue].offset, core)
             self._write(f"{queue.name}_LENGTH", len(launch.cores[core][queue].layers), core)
         self._write("CONTROL", pack(Control(start=True)))
-        self._await_end(segment, launch)
+        names = ("READ_BYTES", "WRITE_BYTES", *(f"{activity.name}_CYCLES" for activity in Activity))
+        counters = [REGISTERS["CYCLES"], *(core_register(name, core) for name in names for core in self._cores)]
+        spans = [range(output.offset, output.offset + len(frames) * output.frame_bytes) for output in segment.outputs]
+        (cycles, *counts), contents = self._await_end(segment, launch, [counter.offset for counter in counters], spans)
         outputs: list[Tensors] = [
-            {binding.port.tensor.name: self._read_tensor(binding, frame) for binding in segment.outputs}
+            {
+                binding.port.tensor.name: _tensor(binding, content, frame)
+                for binding, content in zip(segment.outputs, contents, strict=True)
+            }
             for frame in range(len(frames))
         ]
-        names = ("READ_BYTES", "WRITE_BYTES", *(f"{activity.name}_CYCLES" for activity in Activity))
-        read, written, *activities = (sum(self._read(name, core) for core in self._cores) for name in names)
-        return outputs, CounterValues(self._read("CYCLES"), read, written, tuple(activities))
+        read, written, *activities = np.array(counts, np.int64).reshape(len(names), -1).sum(axis=1).tolist()
+        return outputs, CounterValues(cycles, read, written, tuple(activities))
 
-    def _await_end(self, segment: AcceleratorSegment, launch: Launch) -> None:
+    def _await_end(
+        self, segment: AcceleratorSegment, launch: Launch, registers: list[int], spans: list[range]
+    ) -> Collected:
         limit = int(self._patience * (launch.steps + 1000))
-        if not self._device.wait_for_interrupt(limit):
+        if (collected := _collect(self._device, limit, [REGISTERS["STATUS"].offset, *registers], spans)) is None:
             executing = self._describe_progress(segment, launch)
             self._write("CONTROL", pack(Control(stop=True)))
-            self._device.wait_for_interrupt(_STOPPING_CYCLES)
+            self._device.wait_for_interrupt(STOPPING_CYCLES)
             self._write("CONTROL", pack(Control(acknowledge=True)))
             raise HardwareError(f"the run had not ended after {limit:,} cycles, and was stopped at {executing}")
         self._write("CONTROL", pack(Control(acknowledge=True)))
-        if not unpack(Status, self._read("STATUS")).done:
+        (status, *values), contents = collected
+        if not unpack(Status, status).done:
             fault = unpack(Fault, self._read("FAULT"))
             command = self._describe(segment, launch, fault.core, fault.queue, self._read("FAULT_COMMAND"))
             raise HardwareError(f"{_CAUSES.get(fault.cause, 'the run was stopped')}, at {command}")
+        return values, contents
 
     def _describe_progress(self, segment: AcceleratorSegment, launch: Launch) -> str:
         places = ((c, q, self._read(f"{q.name}_COMPLETED", c)) for c, q in product(self._cores, Queue))
@@ -194,19 +226,19 @@ class Driver:
             _plane(binding, rows, 0)[...] = values
         self._device.write_memory(binding.offset + frame * binding.frame_bytes, rows.tobytes())
 
-    def _read_tensor(self, binding: Binding, frame: int) -> Codes:
-        content = self._device.read_memory(binding.offset + frame * binding.frame_bytes, binding.frame_bytes)
-        rows = np.frombuffer(content, np.int8)
-        if binding.port.tensor.dtype is DType.INT16:
-            low, high = (_plane(binding, rows, plane).astype(np.int16) for plane in range(2))
-            return high << 8 | low + 128
-        return _plane(binding, rows, 0).copy()
-
     def _read(self, name: str, core: int = 0) -> int:
         return self._device.read_register(core_register(name, core).offset)
 
     def _write(self, name: str, value: int, core: int = 0) -> None:
         self._device.write_register(core_register(name, core).offset, value)
+
+
+def _tensor(binding: Binding, content: bytes, frame: int) -> Codes:
+    rows = np.frombuffer(content, np.int8, binding.frame_bytes, frame * binding.frame_bytes)
+    if binding.port.tensor.dtype is DType.INT16:
+        low, high = (_plane(binding, rows, plane).astype(np.int16) for plane in range(2))
+        return high << 8 | low + 128
+    return _plane(binding, rows, 0).copy()
 
 
 def _plane(binding: Binding, rows: NDArray[np.int8], plane: int) -> NDArray[np.int8]:

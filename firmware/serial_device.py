@@ -1,50 +1,42 @@
 """A board behind the UART bridge."""
 
-import os
 import struct
 import zlib
+from collections.abc import Sequence
 
-from amaranet.base.errors import HardwareError, InputError, ToolError
+from amaranet.base.errors import InputError
+from amaranet.firmware.driver import STOPPING_CYCLES, Collected
+from amaranet.firmware.serial_link import Request, SerialLink, blocks_of
 from amaranet.hw.boards import serial_protocol as protocol
-from amaranet.hw.fields import unpack
-from amaranet.hw.registers import REGISTERS, Status
+from amaranet.hw.boards.serial_protocol import Operation
+from amaranet.hw.fields import pack, unpack
+from amaranet.hw.registers import REGISTERS, Control, Status
 
-_CHUNK_BYTES = 1024
-_TIMEOUT_SECONDS = 5
 _WORD = struct.Struct("<I")
 
 
 class SerialDevice:
-    """A `Device` on a serial port, or on any of pyserial's URLs. Every exchange is checksummed."""
+    """A `RemoteDevice` on a serial port. Writes are sent with the next read or wait, or when it is closed."""
 
     def __init__(self, port: str) -> None:
+        self._name, self.link = port, SerialLink(port)
         try:
-            import serial
-        except ImportError:
-            raise ToolError("a serial device needs Amaranet's `serial` extra: pip install pyserial") from None
-        self._name = port
-        try:
-            self._link = serial.serial_for_url(
-                port, protocol.BAUD, timeout=_TIMEOUT_SECONDS, write_timeout=_TIMEOUT_SECONDS, exclusive=True
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(f"{port}: cannot be opened as a serial port: {error}") from None
-        try:
-            self._synchronise()
-            self.memory_bytes, hertz = struct.unpack("<II", self._exchange(protocol.BOARD_ADDRESS, read=8))
+            (about,) = self._read([range(protocol.BOARD_ADDRESS, protocol.BOARD_ADDRESS + 12)])
+            self._stop_earlier_run()
         except BaseException:
             self.close()
             raise
-        self.clock_mhz = hertz / 1e6
+        self.memory_bytes, hertz, has_sdram = struct.unpack("<III", about)
+        self.clock_mhz, self.memory_kind = hertz / 1e6, "sdram" if has_sdram else "standard"
 
     def close(self) -> None:
-        self._link.close()
+        self.link.close()
 
     def read_register(self, offset: int) -> int:
-        return _WORD.unpack(self._exchange(protocol.REGISTERS_ADDRESS + offset, read=4))[0]
+        return _WORD.unpack(self.read_memory(protocol.REGISTERS_ADDRESS + offset, _WORD.size))[0]
 
     def write_register(self, offset: int, value: int) -> None:
-        self._exchange(protocol.REGISTERS_ADDRESS + offset, _WORD.pack(value))
+        self.write_memory(protocol.REGISTERS_ADDRESS + offset, _WORD.pack(value))
 
     def allocate(self, size: int) -> int:
         if size > self.memory_bytes:
@@ -55,60 +47,70 @@ class SerialDevice:
 
     def write_memory(self, offset: int, content: bytes) -> None:
         end = offset + len(content)
-        before, after = self.read_memory(offset & ~3, offset & 3), self.read_memory(end, -end & 3)
-        words = before + bytes(content) + after
-        for start in range(0, len(words), _CHUNK_BYTES):
-            self._exchange((offset & ~3) + start, words[start : start + _CHUNK_BYTES])
+        before, after = self._read([range(offset & ~3, offset), range(end, end + (-end & 3))])
+        words, start = before + bytes(content) + after, offset & ~3
+        for block in blocks_of(start, start + len(words), protocol.BLOCK_BYTES):
+            operands = words[block.start - start : block.stop - start]
+            self.link.post(Request(Operation.WRITE, block.start, len(block) // 4, operands))
 
     def read_memory(self, offset: int, size: int) -> bytes:
-        end = (offset + size + 3) & ~3
-        starts = range(offset & ~3, end, _CHUNK_BYTES) if size else ()
-        words = b"".join(self._exchange(start, read=min(_CHUNK_BYTES, end - start)) for start in starts)
-        return words[offset & 3 :][:size]
+        return self._read([range(offset, offset + size)])[0]
 
     def wait_for_interrupt(self, cycles: int) -> bool:
-        """By polling. The accelerator's own counter keeps the time."""
-        counted = None
-        while True:
-            status = unpack(Status, self.read_register(REGISTERS["STATUS"].offset))
-            if status.interrupt or not status.busy or cycles <= 0:
-                return status.interrupt
-            now = self.read_register(REGISTERS["CYCLES"].offset)
-            cycles -= 0 if counted is None else (now - counted) % (1 << 32)
-            counted = now
+        return self.collect(cycles, (), ()) is not None
 
-    def _synchronise(self) -> None:
-        """Skips what is left of an earlier host's reply, by a write that has no effect and a checksum never seen."""
-        request = struct.pack("<II", protocol.WRITE, protocol.BOARD_ADDRESS) + os.urandom(4)
-        self._send(request)
-        expected, received = _WORD.pack(zlib.crc32(request)), b""
-        while not received.endswith(expected):
-            received += self._receive(1)
-            if len(received) > 2 * _CHUNK_BYTES:
-                raise HardwareError(f"{self._name}: what answers there is not Amaranet's UART bridge")
+    def load(self, offset: int, content: bytes) -> None:
+        for block in self.differing_blocks(offset, content):
+            self.write_memory(block.start, content[block.start - offset : block.stop - offset])
+        self.link.exchange()
 
-    def _exchange(self, address: int, written: bytes = b"", read: int = 0) -> bytes:
-        command = protocol.WRITE | len(written) // 4 - 1 if written else read // 4 - 1
-        request = struct.pack("<II", command, address) + written
-        self._send(request)
-        reply = self._receive(read + 4)
-        if reply[read:] != _WORD.pack(zlib.crc32(request + reply[:read])):
-            raise HardwareError(f"{self._name}: bytes were corrupted on the serial line")
-        return reply[:read]
+    def collect(self, cycles: int, registers: Sequence[int], spans: Sequence[range]) -> Collected | None:
+        # The first tick may come at once.
+        ticks = min(-(-cycles // protocol.TICK_CYCLES) + 1, 1 << protocol.COUNT_BITS)
+        self.link.post(Request(Operation.WAIT, count=ticks))
+        addresses = [protocol.REGISTERS_ADDRESS + offset for offset in registers]
+        all_registers = range(min(addresses, default=0), max(addresses, default=-4) + 4)
+        if (answers := self._exchange([all_registers, *spans])) is None:
+            return None
+        return [_WORD.unpack_from(answers[0], address - all_registers.start)[0] for address in addresses], answers[1:]
 
-    def _send(self, request: bytes) -> None:
-        for special in (protocol.ESCAPE, protocol.START):
-            request = request.replace(bytes([special]), bytes([protocol.ESCAPE, special ^ protocol.ESCAPED_BIT]))
-        try:
-            self._link.write(bytes([protocol.START]) + request)
-        except OSError as error:
-            raise HardwareError(f"{self._name}: {error}") from None
+    def fill(self, span: range, first: int, increment: int) -> None:
+        """Has the board write words, each `increment` more than the last."""
+        self.link.post(Request(Operation.FILL, span.start, len(span) // 4, struct.pack("<II", first, increment)))
 
-    def _receive(self, size: int) -> bytes:
-        try:
-            received = self._link.read(size)
-        except OSError as error:
-            raise HardwareError(f"{self._name}: {error}") from None
-        if len(received) < size:
-            raise HardwareError(f"{self._name}: the board does not answer; is Amaranet's bitstream loaded?")
-        return received
+    def differing_blocks(self, offset: int, content: bytes) -> list[range]:
+        """Where the memory is not `content`, by checksums that the board computes. `offset` is of a whole word."""
+        whole_words = len(content) & ~3
+        blocks = blocks_of(offset, offset + whole_words, protocol.DIGEST_BYTES)
+        digests = self.link.exchange([Request(Operation.DIGEST, offset, whole_words // 4)] if blocks else [])
+        assert digests is not None
+        view, theirs = memoryview(content), _WORD.iter_unpack(b"".join(digests))
+        differing = [
+            block
+            for block, (digest,) in zip(blocks, theirs, strict=True)
+            if zlib.crc32(view[block.start - offset : block.stop - offset]) != digest
+        ]
+        return differing + blocks_of(offset + whole_words, offset + len(content), protocol.DIGEST_BYTES)
+
+    def _stop_earlier_run(self) -> None:
+        """A host that died may have left one, whose interrupt would pass for that of ours."""
+        control = REGISTERS["CONTROL"].offset
+        if unpack(Status, self.read_register(REGISTERS["STATUS"].offset)).busy:
+            self.write_register(REGISTERS["INTERRUPT_ENABLE"].offset, 1)
+            self.write_register(control, pack(Control(stop=True)))
+            self.wait_for_interrupt(STOPPING_CYCLES)
+        self.write_register(control, pack(Control(acknowledge=True)))
+
+    def _read(self, spans: Sequence[range]) -> list[bytes]:
+        answers = self._exchange(spans) if any(spans) else [b"" for _ in spans]
+        assert answers is not None
+        return answers
+
+    def _exchange(self, spans: Sequence[range]) -> list[bytes] | None:
+        reads = [
+            Request(Operation.READ, span.start & ~3, -(-span.stop // 4) - span.start // 4) for span in spans if span
+        ]
+        if (answers := self.link.exchange(reads)) is None:
+            return None
+        words = iter(answers)
+        return [next(words)[span.start & 3 :][: len(span)] if span else b"" for span in spans]

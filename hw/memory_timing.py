@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from amaranet.base.arguments import make_fields_plain
 from amaranet.base.errors import InputError
+from amaranet.hw import sdram_chip
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class MemoryTiming:
     seed: int = 0
     waits_for_both: bool = False
     """Takes a write's address only while its data is on offer, as AXI lets a slave do."""
+    sdram: bool = False
+    """Reads and writes share the ULX3S's 16-bit chip, and wait for its rows. `latency` is then the least for a read."""
 
     def __post_init__(self) -> None:
         make_fields_plain(self)
@@ -35,5 +38,9 @@ class MemoryTiming:
             if not low <= getattr(self, name) <= high:
                 raise InputError(f"the memory's {name} is {getattr(self, name)}, but must be from {low} to {high}")
 
+    def beat_cycles(self, axi_bytes: int) -> float:
+        return (axi_bytes / sdram_chip.WORD_BYTES if self.sdram else 1) / self.bandwidth
+
 
 STANDARD_MEMORY = MemoryTiming()
+MEMORY_KINDS = {"standard": STANDARD_MEMORY, "sdram": MemoryTiming(latency=19, sdram=True)}

@@ -50,10 +50,19 @@ def test_zynqnet_on_the_other_presets(config, cycles):
     check_prediction(report)
 
 
-@pytest.mark.parametrize("memory", [{"memory_latency": 200}, {"memory_latency": 2}, {"memory_bandwidth": 0.2}], ids=str)
+@pytest.mark.parametrize(
+    "memory",
+    [{"memory_latency": 200}, {"memory_latency": 2}, {"memory_bandwidth": 0.2}, {"memory_kind": "sdram"}],
+    ids=str,
+)
 @pytest.mark.parametrize("name", ["digits", "tiny_vww_int8.tflite"])
 def test_the_prediction_follows_the_memory(name, memory):
     check_prediction(run_exactly(model(name), **memory).report)
+
+
+def test_mobilenet_is_scheduled_for_the_sdram_of_the_ulx3s():
+    report = amaranet.run(model("mobilenet_v2_int8.tflite"), backend="numpy", board="ulx3s").report
+    assert report["memory"]["sdram"] and 6_000_000 < report["predicted_cycles"] < 6_400_000
 
 
 def test_the_bandwidth_aim_halves_mobilenets_traffic(tmp_path):

@@ -14,7 +14,7 @@ _OF_MODELS = [
     *("input_shape", "inputs", "outputs", "weights", "random_weights", "max_regions", "calibrate", "precision"),
     *("mean", "std", "bgr", "fit", "pad_value", "task", "feed_back", "initial_state", "constant", "reset_every"),
 ]
-_OF_HARDWARE = ("config", "optimise", "batch", "memory_latency", "memory_bandwidth")
+_OF_HARDWARE = ("config", "optimise", "batch", "memory_kind", "memory_latency", "memory_bandwidth")
 
 
 @with_flags({name: MODEL_FLAGS[name] for name in _OF_MODELS}, {name: HARDWARE_FLAGS[name] for name in _OF_HARDWARE})

@@ -67,6 +67,7 @@ def sweep(
     declare_files(settings, *models, input)
     board = plain("board", board, str).lower()
     start, space = _space_of(board, settings, cores, share)
+    settings = settings.with_memory(space.budget.memory_kind)
 
     with open_workers(jobs, cluster) as workers:
         workloads = tuple(_workload(model, input, settings.changed(config=start)) for model in models)
@@ -101,6 +102,7 @@ def _space_of(board: str, options: Options, cores: int | None, share: float) -> 
     start = replace(load_config(given, cores) if given else preset_of(design, cores), name=f"swept-{board}")
     if start.cores > budget.cores:
         raise InputError(f"cores is {start.cores}, but the {board} has a memory port for {budget.cores}")
+    start = budget.clocked(start)
     space = DesignSpace(budget, start, share)
     if not space.fits(start) and not space.shapes(1):
         raise InputError(f"no accelerator with cores = {start.cores} fits in {share:.0%} of the {board}")

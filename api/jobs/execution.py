@@ -93,7 +93,7 @@ def run(
             message = f"{program.name} has no detector's --task, so its frames are published without boxes"
             warnings.warn(message, AmaranetWarning, stacklevel=3)
         loop: FrameLoop[Executor] = FrameLoop(program, source, settings, saved, keep_outputs)
-        timing = settings.memory_timing()
+        timing = _with_memory_of(board, settings).memory_timing()
 
         def start(exits: ExitStack) -> tuple[Work[Executor], Callable[[], None]]:
             if progress:
@@ -191,7 +191,8 @@ def prepare(
     """Compiles the model if need be. If that `is_final`, no frames are known yet, so it is as strict as `compile`."""
     declare_files(options, model, source)
     if board is not None:
-        options = options.changed(board=None, config=_config_on(board, options, is_compiled(model)))
+        config = _config_on(board, options, is_compiled(model))
+        options = _with_memory_of(board, options).changed(board=None, config=config)
     if isinstance(model, Program):
         return Prepared(_adjust(model, model.name, options, board), described(source, options))
     if is_compiled(model):
@@ -206,6 +207,11 @@ def prepare(
     frames = None if is_final else NOISE if source is None else source
     program, compilation = compile_opened(opened, options, frames, is_final=is_final)
     return Prepared(program, source, compilation)
+
+
+def _with_memory_of(board: Board | None, options: Options) -> Options:
+    """A device need not say what memory it has."""
+    return options.with_memory(getattr(board, "memory_kind", options.hardware.memory_kind()))
 
 
 def _config_on(board: Board, options: Options, is_compiled: bool) -> Config:
@@ -241,6 +247,7 @@ class Runner:
         self._steps: Counter[int] = Counter()
         with ExitStack() as exits:
             board = exits.enter_context(open_board(device))
+            self._options = _with_memory_of(board, self._options)
             program = prepare(model, None, self._options, board, is_final=True).program
             self.program = replace(program, sources=current_guard().inputs)
             self._state = ModelState(program.states, program.reset_every)

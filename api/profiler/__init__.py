@@ -80,7 +80,7 @@ def write_report(
         "memory_ports": program.config.memory_ports,
         "bytes_per_cycle": len(program.config.master_ports)
         * program.config.axi_bytes
-        * settings.memory_timing().bandwidth,
+        / settings.memory_timing().beat_cycles(program.config.axi_bytes),
         "activities": {kind.name.lower(): meaning for kind, meaning in ACTIVITY_MEANINGS.items()},
         "tracks": {title: [astuple(slice_) for slice_ in slices] for title, slices in tracks.items()},
         "caches": caches,

@@ -42,7 +42,8 @@ class Traffic:
 
 def score(goal: Goal, compute: float, reads: Traffic, writes: Traffic, exposed: float) -> float:
     """The three engines overlap, though not perfectly, apart from the `exposed` cycles at the ends."""
-    busiest, second, _ = sorted((compute, reads.cycles, writes.cycles), reverse=True)
+    transfers = (reads.cycles + writes.cycles, 0) if goal.memory.sdram else (reads.cycles, writes.cycles)
+    busiest, second, _ = sorted((compute, *transfers), reverse=True)
     return busiest + 0.15 * second * (second / busiest) ** 3 + exposed + _WORD_WEIGHT[goal.aim] * (reads + writes).words
 
 
@@ -57,11 +58,11 @@ def tile_traffic(buffer: Buffer, ring: RingShape, rows: int, columns: int, chann
         runs, words = rows, ceil_div(columns * buffer.pixel_pitch, word)
     else:
         runs, words = rows * columns * buffer.planes, ceil_div(channels, word)
-    return Traffic(runs * words, runs * timing.run_cycles(words, goal.memory)) if words else Traffic()
+    return Traffic(runs * words, runs * timing.run_cycles(words, goal.memory, goal.config)) if words else Traffic()
 
 
 def sequential(words: float, goal: Goal) -> Traffic:
-    return Traffic(words, words * timing.run_cycles(BURST_WORDS, goal.memory) / BURST_WORDS)
+    return Traffic(words, words * timing.run_cycles(BURST_WORDS, goal.memory, goal.config) / BURST_WORDS)
 
 
 @dataclass(frozen=True)

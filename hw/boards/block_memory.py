@@ -22,7 +22,7 @@ class BlockMemory(wiring.Component):
     """
 
     def __init__(self, axi_bytes: int, size: int) -> None:
-        self._axi_bytes, self._size = axi_bytes, size
+        self._axi_bytes, self.size = axi_bytes, size
         self._word_bits, self._bank_bits = exact_log2(axi_bytes), exact_log2(BANK_BYTES)
         super().__init__({"bus": In(axi.axi4(axi_bytes)), "host": In(HostPort)})
 
@@ -41,7 +41,7 @@ class BlockMemory(wiring.Component):
         read_address = register(m, "read_at", Mux(host.valid, host.address, read_address))
         banks = [
             self._bank(m, index, write_lanes, write_address, write_data, read_address)
-            for index in range(self._size // BANK_BYTES)
+            for index in range(self.size // BANK_BYTES)
         ]
         chosen = delay(m, "read_bank", self._bank_of(read_address), _LATENCY - 2)
         m.d.sync += word.eq(select(chosen, banks))
@@ -52,7 +52,7 @@ class BlockMemory(wiring.Component):
         return m
 
     def _bank_of(self, address: Value) -> Value:
-        return address[self._bank_bits : (self._size - 1).bit_length() + 1]
+        return address[self._bank_bits : (self.size - 1).bit_length() + 1]
 
     def _bank(self, m: Module, index: int, lanes: Value, write_at: Value, word: Value, read_at: Value) -> Value:
         def held(name: str, value: Value, address: Value) -> Value:
@@ -108,4 +108,4 @@ class BlockMemory(wiring.Component):
 
     def _response(self, address: Value) -> Value:
         """No burst crosses 4 KiB, so its first address decides."""
-        return (address[self._bank_bits :] >= self._size // BANK_BYTES).replicate(2)
+        return (address[self._bank_bits :] >= self.size // BANK_BYTES).replicate(2)

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 from typing import Any, Protocol
 
 from amaranet.base.errors import InputError
-from amaranet.hw.boards.ulx3s import MEMORY_BYTES, Ulx3s
+from amaranet.hw import sdram_chip
+from amaranet.hw.boards.ulx3s import Ulx3s
 from amaranet.hw.boards.vivado import ZYNQ_BOARDS
 from amaranet.hw.boards.zynq import Chip
-from amaranet.hw.config import KIB, MOST_CORES, Config
+from amaranet.hw.config import MOST_CORES, Config
 from amaranet.hw.config_file import ConfigSource, load_config
 
 
@@ -40,6 +42,12 @@ class Budget:
     """The most for a lone core that the board's memory can keep busy."""
     memory_bytes: int | None = None
     """For programs, where that is scarce."""
+    memory_kind: str = "standard"
+    """Of `MEMORY_KINDS`."""
+    fastest_mhz: float = inf
+
+    def clocked(self, config: Config) -> Config:
+        return replace(config, clock_mhz=min(config.clock_mhz, self.fastest_mhz))
 
     def left_for(self, cores: int) -> dict[str, int]:
         return {name: amount - cores * self.surroundings.get(name, 0) for name, amount in self.part.items()}
@@ -60,10 +68,12 @@ BUDGETS = {
     "ulx3s": Budget(
         "ecp5",
         {"lut": 83_640, "ff": 83_640, "dsp": 156, "bram": 208},
-        {"lut": 2000, "ff": 2500, "bram": MEMORY_BYTES // (2 * KIB)},
+        {"lut": 2000, "ff": 2500, "bram": 10},
         axi_bytes=16,
         cores=1,
-        memory_bytes=MEMORY_BYTES,
+        memory_bytes=sdram_chip.BYTES,
+        memory_kind="sdram",
+        fastest_mhz=sdram_chip.FASTEST_MHZ,
     ),
     **{name: _zynq_budget(board.chip) for name, board in ZYNQ_BOARDS.items()},
 }
@@ -86,4 +96,4 @@ def config_for(name: str, config: ConfigSource | None = None, cores: int | None 
     board = find_board(name)
     chosen = load_config(config, cores) if config else preset_of(board, cores)
     board.check(chosen)
-    return chosen
+    return BUDGETS[name.lower()].clocked(chosen)

@@ -7,15 +7,15 @@ from typing import Any
 
 from amaranet.base.errors import InputError, ToolError
 from amaranet.base.files import write_bytes
-from amaranet.hw.config import KIB, Config
+from amaranet.hw import sdram_chip
+from amaranet.hw.config import Config
 from amaranet.hw.synthesis import map_to_cells, start_design, write_report
 from amaranet.hw.synthesis.routing import place_and_route
 from amaranet.hw.synthesis.tools import require_tools, run_tool
 from amaranet.hw.verilog.export import write_verilog
 
 TOP = "ulx3s"
-MEMORY_BYTES = 192 * KIB
-"""96 of the 208 block RAMs."""
+SOURCES = (f"{TOP}.v", "litedram.v", "amaranet.v")
 _CRYSTAL_MHZ = 25
 _SLOWEST_MHZ = 50
 """Below this, no whole number of cycles is near enough to a bit's time."""
@@ -37,13 +37,13 @@ class Ulx3s:
             report = {"board": TOP, "config": config.name} | _close_timing(config, folder)
             bitstream = folder / "amaranet.bit"
             run_tool("ecppack", ["--compress", "routed.config", bitstream.name], folder)
-            report |= {"memory_bytes": MEMORY_BYTES, "bitstream": str(bitstream)}
+            report |= {"memory_bytes": sdram_chip.BYTES, "bitstream": str(bitstream)}
             write_report(folder, report)
         return report
 
 
 def _close_timing(config: Config, folder: Path) -> dict[str, Any]:
-    """The UART's divisor is part of the logic, so a slower clock is a new design."""
+    """The UART's divisor and the SDRAM's times are part of the logic, so a slower clock is a new design."""
     wanted = config.clock_mhz
     while (report := _route(config, folder))["fmax_mhz"] < config.clock_mhz:
         missed = f"routes at {report['fmax_mhz']} MHz, not {config.clock_mhz:g}"
@@ -58,15 +58,18 @@ def _close_timing(config: Config, folder: Path) -> dict[str, Any]:
 
 
 def _route(config: Config, folder: Path) -> dict[str, Any]:
+    from amaranet.hw.boards.sdram.pins import CLOCKINGS
+
     write_sources(config, folder)
-    pll = ["--clkin", str(_CRYSTAL_MHZ), "--clkout0", f"{config.clock_mhz:g}", "--module", "pll", "--file", "pll.v"]
-    run_tool("ecppll", pll, folder)
-    report = map_to_cells(folder, [f"{TOP}.v", "amaranet.v", "pll.v"], TOP, "ecp5")
+    megahertz, phase = f"{config.clock_mhz:g}", str(CLOCKINGS[config.clock_mhz].phase)
+    clocks = ["--clkin", str(_CRYSTAL_MHZ), "--clkout0", megahertz, "--clkout1", megahertz, "--phase1", phase]
+    run_tool("ecppll", [*clocks, "--module", "pll", "--file", "pll.v"], folder)
+    report = map_to_cells(folder, [*SOURCES, "pll.v"], TOP, "ecp5")
     return report | place_and_route(folder, config.clock_mhz, f"{TOP}.lpf")
 
 
 def board_config(config: Config) -> Config:
-    """With the clock that the PLL gives: the highest multiple of the crystal's that `config` allows."""
+    """With the clock that the PLL gives: the highest multiple of the crystal's that `config` and the SDRAM allow."""
     rules = {
         "cores = 1": config.cores == 1,
         "memory_ports = 1": config.memory_ports == 1,
@@ -80,13 +83,23 @@ def board_config(config: Config) -> Config:
 
 
 def _pll_mhz(most: float) -> float:
-    return most // _CRYSTAL_MHZ * _CRYSTAL_MHZ
+    return min(most, sdram_chip.FASTEST_MHZ) // _CRYSTAL_MHZ * _CRYSTAL_MHZ
 
 
 def write_sources(config: Config, folder: Path) -> None:
-    from amaranet.hw.boards.ulx3s_top import Ulx3sTop, pin_constraints
-    from amaranet.hw.verilog.conversion import component_verilog
+    from amaranet.hw.boards.ulx3s_top import pin_constraints
 
     write_verilog(folder, config=config)
-    write_bytes(folder / f"{TOP}.v", component_verilog(Ulx3sTop(config, MEMORY_BYTES), TOP).encode())
-    write_bytes(folder / f"{TOP}.lpf", pin_constraints().encode())
+    for name, text in (surroundings(config) | {f"{TOP}.lpf": pin_constraints()}).items():
+        write_bytes(folder / name, text.encode())
+
+
+def surroundings(config: Config) -> dict[str, str]:
+    """The Verilog around the accelerator, by file. `config` is `board_config`'s."""
+    from amaranet.hw.boards.sdram.controller import controller_verilog
+    from amaranet.hw.boards.sdram.pins import CLOCKINGS
+    from amaranet.hw.boards.ulx3s_top import Ulx3sTop
+    from amaranet.hw.verilog.conversion import component_verilog
+
+    controller = controller_verilog(config.clock_mhz, CLOCKINGS[config.clock_mhz].read_latency)
+    return {f"{TOP}.v": component_verilog(Ulx3sTop(config), TOP), "litedram.v": controller}

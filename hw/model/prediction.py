@@ -14,6 +14,7 @@ from amaranet.hw.commands import Command, Compute, Opcode, Queue, Repeat, Transf
 from amaranet.hw.config import BURST_WORDS, Config
 from amaranet.hw.memory_timing import MemoryTiming
 from amaranet.hw.model import timing
+from amaranet.hw.model.sdram import Sdram
 from amaranet.hw.registers import Activity
 
 _TURN_BURSTS = 2
@@ -60,9 +61,10 @@ def _run_starts(command: Transfer, first: int, step: Callable[[Repeat], int]) ->
     return first + np.add.outer(outer, inner).reshape(-1, 1)
 
 
-def _bursts(command: Transfer, config: Config) -> list[tuple[int, int]]:
-    """Each one's port and length. A run is cut at multiples of the longest."""
-    starts = _run_starts(command, command.memory_address, attrgetter("memory_step")) % BURST_WORDS
+def _bursts(command: Transfer, config: Config) -> list[tuple[int, int, int]]:
+    """Each one's port, address and length. A run is cut at multiples of the longest."""
+    runs = _run_starts(command, command.memory_address, attrgetter("memory_step"))
+    starts = runs % BURST_WORDS
     edges = np.clip(np.arange(0, command.words + 2 * BURST_WORDS, BURST_WORDS), starts, starts + command.words)
     lengths = np.diff(edges)
     ports = np.zeros_like(lengths)
@@ -70,7 +72,8 @@ def _bursts(command: Transfer, config: Config) -> list[tuple[int, int]]:
         row = config.weight_row_words
         columns = (_run_starts(command, command.cache_address, attrgetter("cache_step")) + edges[:, :-1] - starts) % row
         ports += (columns >= row // 2) & (columns + lengths <= row)
-    return list(zip(ports[lengths > 0].tolist(), lengths[lengths > 0].tolist(), strict=True))
+    addresses = (runs - starts + edges[:, :-1]) * config.word_bytes
+    return list(zip(*(column[lengths > 0].tolist() for column in (ports, addresses, lengths)), strict=True))
 
 
 class _Channel:
@@ -82,7 +85,7 @@ class _Channel:
         self._in_flight = deque([0.0] * memory.in_flight)
         self._issued = self._data_free = 0.0
 
-    def request(self, now: float, words: int, conflicts: bool) -> tuple[float, float]:
+    def request(self, now: float, address: int, words: int, conflicts: bool) -> tuple[float, float]:
         """When the burst is issued, and when it is done."""
         beat = max(self._beat, timing.BANK_CONFLICTS) if conflicts else self._beat
         self._issued = max(now, self._issued + timing.BURST_GAP, self._in_flight.popleft() + 1)
@@ -91,14 +94,42 @@ class _Channel:
         return self._issued, self._in_flight[-1]
 
 
+class _SdramChannel:
+    """One direction of a bus to SDRAM, which takes one burst while another waits in line."""
+
+    _HELD = 2
+    """The bursts that the accelerator holds ready meanwhile. No later one can pass them."""
+
+    def __init__(self, memory: MemoryTiming, chip: Sdram, config: Config, writes: bool) -> None:
+        self._chip, self._writes, self._beat = chip, writes, memory.beat_cycles(config.axi_bytes)
+        self._latency = memory.latency - self._beat + 1
+        self._in_line = deque([0.0] * (self._HELD + 1), self._HELD + 1)
+        self._issued = 0.0
+
+    def request(self, now: float, address: int, words: int, conflicts: bool) -> tuple[float, float]:
+        self._issued = max(now, self._issued + timing.BURST_GAP, self._in_line[0])
+        # A write is gathered whole before it gets in line, and is answered as soon as it has.
+        offered = max(self._issued, self._in_line[-1] + (4 if self._writes else 2)) + self._writes * words
+        in_line, ended = self._chip.serve(offered, address, words * self._beat, self._writes)
+        self._in_line.append(in_line)
+        return self._issued, in_line + 2 if self._writes else ended + self._latency
+
+
+def _channels(memory: MemoryTiming, config: Config) -> list[_Channel | _SdramChannel]:
+    """A port's, for reads and for writes."""
+    if memory.sdram:
+        chip = Sdram()
+        return [_SdramChannel(memory, chip, config, writes) for writes in (False, True)]
+    return [_Channel(memory, writes) for writes in (False, True)]
+
+
 class _Machine:
     def __init__(
         self, queues: Sequence[Sequence[Command]], config: Config, memory: MemoryTiming, peers: list["_Machine"]
     ) -> None:
         self._queues, self._config, self._peers = queues, config, peers
         self.now = 0.0
-        self._reads = [_Channel(memory, writes=False) for _ in range(config.memory_ports)]
-        self._writes = [_Channel(memory, writes=True)]
+        self._reads, self._writes = zip(*(_channels(memory, config) for _ in range(config.memory_ports)), strict=True)
         self._array_until = 0.0
         self._open: list[list[float]] = [[] if queue == Queue.COMPUTE else [0.0] for queue in Queue]
         """When each command's engine can accept it."""
@@ -122,7 +153,9 @@ class _Machine:
             if index:
                 yield self._open[queue], index
                 yield max(self._open[queue][index - 1], self._released[queue][-1][0])
-            fetched = max(self._reads[0].request(self.now, words, conflicts=False)[1] for _, words in bursts)
+            # Where the commands lie is not known here, but each queue's have rows of their own.
+            place = (queue << 24) + index * command_bytes(queue)
+            fetched = max(self._reads[0].request(self.now, place, words, conflicts=False)[1] for *_, words in bursts)
             released = (fetched + timing.FETCH, Activity.WAIT_COMMAND)
             for other, needed in enumerate(astuple(command.waits)):
                 if needed:
@@ -150,8 +183,8 @@ class _Machine:
                 if start <= last_run < start + _TURN_BURSTS:
                     self._open[queue].append(self.now)
                 conflicts = queue != Queue.PARAMETERS and self.now < self._array_until
-                for port, words in bursts[start : start + _TURN_BURSTS]:
-                    issued, arrived = channels[port].request(self.now, words, conflicts)
+                for port, address, words in bursts[start : start + _TURN_BURSTS]:
+                    issued, arrived = channels[port].request(self.now, address, words, conflicts)
                     done = max(done, arrived)
                 yield issued
             self.completed[queue].append(max([done + timing.TRANSFER_END, *self.completed[queue][-1:]]))

@@ -16,6 +16,7 @@ from amaranet.hw.commands import (
 )
 from amaranet.hw.config import BURST_WORDS, Config
 from amaranet.hw.memory_timing import MemoryTiming
+from amaranet.hw.model import sdram
 from amaranet.hw.pipeline import element_latency, multiplier_latency, walker_latency
 
 FETCH = 10
@@ -60,11 +61,12 @@ def drain(config: Config) -> int:
     return array_latency(config) + _plain_post_latency(config) + RELEASE + 2
 
 
-def run_cycles(words: int, memory: MemoryTiming) -> float:
+def run_cycles(words: int, memory: MemoryTiming, config: Config) -> float:
     """For each of many runs of this length. Short ones are limited by the requests in flight."""
     bursts = (words - gcd(words, BURST_WORDS)) / BURST_WORDS + 1
     burst_cycles = max(BURST_GAP, (memory.latency + TRANSFER_END + words / bursts) / memory.in_flight)
-    return max(words / memory.bandwidth, bursts * burst_cycles)
+    beats = words * memory.beat_cycles(config.axi_bytes)
+    return max(sdram.mean_cycles(beats, bursts) if memory.sdram else beats, bursts * burst_cycles)
 
 
 def transfer_words(command: Transfer) -> int:

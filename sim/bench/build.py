@@ -34,7 +34,7 @@ FAST_FLAGS = (
 # The block is already in order, and its temporaries are local variables only while it is one function.
 ONE_BLOCK_FLAGS = ("-fno-split", "-fno-reorder", "--output-split", "0")
 _QUICK_TO_BUILD = ("-MAKEFLAGS", "OPT_FAST=-O0 OPT_GLOBAL=-O0")
-_MODEL_SOURCES = ("bench.sv", "model.cpp", "axi_memory.h", "recorder.h", "fast_signs.h")
+_MODEL_SOURCES = ("bench.sv", "model.cpp", "axi_memory.h", "sdram_timing.h", "recorder.h", "fast_signs.h")
 
 _log = logging.getLogger(__name__)
 

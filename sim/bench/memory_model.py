@@ -48,6 +48,7 @@ class _Timing(ctypes.Structure):
         ("stalls", ctypes.c_double),
         ("seed", ctypes.c_uint32),
         ("waits_for_both", ctypes.c_uint32),
+        ("sdram", ctypes.c_uint32),
     )
 
 

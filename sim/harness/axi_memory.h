@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "sdram_timing.h"
+
 namespace amaranet {
 
 // Mirrors hw/memory_timing.py.
@@ -20,6 +22,7 @@ struct MemoryTiming {
     double stalls;       // the chance that a channel pauses in a cycle
     uint32_t seed;
     uint32_t waits_for_both;  // takes a write's address only with its data on offer, and the data only after
+    uint32_t sdram;           // reads and writes share a 16-bit chip
 };
 
 struct Request {
@@ -47,7 +50,7 @@ class AxiMemory {
     AxiMemory(uint32_t bus_bytes, const MemoryTiming &timing)
         : bus_bytes_(bus_bytes), timing_(timing), seed_(timing.seed),
           stall_threshold_(static_cast<uint64_t>(timing.stalls * 4294967296.0)),
-          beat_interval_(static_cast<uint64_t>(kTicks / timing.bandwidth)) {}
+          beat_interval_(static_cast<uint64_t>(kTicks * (timing.sdram ? bus_bytes / 2 : 1) / timing.bandwidth)) {}
 
     // The caller owns the bytes. Every other address answers with an error, and is a violation.
     void map(uint8_t *bytes, uint32_t base, uint32_t size) { bytes_ = bytes, base_ = base, size_ = size; }
@@ -62,6 +65,7 @@ class AxiMemory {
     void begin_run() {
         random_ = scrambled(seed_++);
         next_read_ = next_write_ = 0;
+        sdram_.begin_run(now_);
     }
 
     void reset() {
@@ -94,7 +98,10 @@ class AxiMemory {
                                            "the program's outputs and intermediate buffers"};
 
     void clock_reads(const MasterPins &master) {
-        if (pins_.arready && master.ar.valid) reads_.push_back(accept(master.ar, false));
+        if (pins_.arready && master.ar.valid) {
+            reads_.push_back(accept(master.ar, false));
+            if (timing_.sdram) reads_.back().due += take_turn(master.ar, false).start - now_;
+        }
         if (pins_.rvalid && master.rready) {
             pins_.rvalid = false;
             read_bytes += bus_bytes_;
@@ -107,25 +114,25 @@ class AxiMemory {
             pins_.rvalid = true, pins_.rlast = burst.beats == 1, pins_.rerror = burst.error;
             if (!burst.error) std::memcpy(pins_.rdata, bytes_ + (burst.address - base_), bus_bytes_);
         }
-        pins_.arready = reads_.size() < timing_.in_flight && !stall();
+        pins_.arready = reads_.size() < timing_.in_flight && now_ >= in_line_[false] && !stall();
     }
 
     void clock_writes(const MasterPins &master) {
         const bool addressed = pins_.awready && master.aw.valid;
-        if (addressed) writes_.push_back(accept(master.aw, true));
+        if (addressed) writes_.push_back(accept(master.aw, true)), written_ = master.aw;
         if (pins_.bvalid && master.bready) {
             pins_.bvalid = false;
             responses_.pop_front();
         }
         if (pins_.wready && master.wvalid) {
             Burst &burst = writes_.front();
-            spend(next_write_);
+            if (!timing_.sdram) spend(next_write_);
             write_bytes += bus_bytes_;
             if (master.wlast != (burst.beats == 1)) violate("WLAST does not mark the last beat", burst.address);
             if (!burst.error) std::memcpy(bytes_ + (burst.address - base_), master.wdata, bus_bytes_);
             burst.address += bus_bytes_;
             if (--burst.beats == 0) {
-                burst.due = due();
+                burst.due = timing_.sdram ? take_turn(written_, true).in_line + 2 : due();
                 responses_.push_back(burst);
                 writes_.pop_front();
             }
@@ -133,9 +140,15 @@ class AxiMemory {
         if (!pins_.bvalid && !responses_.empty() && responses_.front().due <= now_ + 1 && !stall())
             pins_.bvalid = true, pins_.berror = responses_.front().error;
         const bool both = master.aw.valid && master.wvalid && !addressed && writes_.empty();
-        pins_.awready =
-            writes_.size() + responses_.size() < timing_.in_flight && (both || !timing_.waits_for_both) && !stall();
+        pins_.awready = writes_.size() + responses_.size() < (timing_.sdram ? 1 : timing_.in_flight) &&
+                        (both || !timing_.waits_for_both) && !stall();
         pins_.wready = !writes_.empty() && !stall() && paced(next_write_);
+    }
+
+    SdramTiming::Turn take_turn(const Request &request, bool write) {
+        const auto turn = sdram_.serve(now_, request.address - base_, request.beats * beat_interval_ / kTicks, write);
+        in_line_[write] = turn.in_line;
+        return turn;
     }
 
     Burst accept(const Request &request, bool write) {
@@ -202,6 +215,9 @@ class AxiMemory {
     uint64_t fail_low_ = 0, fail_high_ = 0;
     uint64_t now_ = 0, next_read_ = 0, next_write_ = 0;
     std::deque<Burst> reads_, writes_, responses_;
+    SdramTiming sdram_;
+    uint64_t in_line_[2] = {};  // the last read, and the last write
+    Request written_{};
     SlavePins pins_{};
     MasterPins held_{};
 };

@@ -3,7 +3,7 @@
 This package imports NumPy only when it reads a value, so that `--help` is quick.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, get_type_hints
 
 from amaranet.jobs.options import groups
@@ -52,15 +52,17 @@ class Options:
     def changed(self, **keywords: Any) -> "Options":
         return Options(**self.given() | keywords)
 
-    def memory_timing(self) -> "MemoryTiming":
-        from amaranet.hw.memory_timing import MemoryTiming
+    def with_memory(self, kind: str) -> "Options":
+        """For a board or a device that has this kind, unless the options describe another."""
+        return self if self.memory.given() else self.changed(memory_kind=kind)
 
-        return MemoryTiming(
-            latency=self.memory.memory_latency,
-            bandwidth=self.memory.memory_bandwidth,
-            stalls=self.stalls.memory_stalls,
-            seed=self.stalls.seed,
-        )
+    def memory_timing(self) -> "MemoryTiming":
+        from amaranet.hw.memory_timing import MEMORY_KINDS
+
+        given = self.memory.given()
+        kind = given.pop("memory_kind", "standard") if given else self.hardware.memory_kind()
+        changes = {name.removeprefix("memory_"): value for name, value in (given | self.stalls.given()).items()}
+        return replace(MEMORY_KINDS[kind], **changes)
 
 
 def options_in(*names: str) -> dict[str, groups.Option]:

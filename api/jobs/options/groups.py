@@ -272,6 +272,13 @@ class HardwareOptions(Group):
 
             find_board(self.board)
 
+    def memory_kind(self) -> str:
+        if self.board is None:
+            return "standard"
+        from amaranet.hw.boards.catalogue import BUDGETS
+
+        return BUDGETS[self.board.lower()].memory_kind
+
     def chosen(self, otherwise: "ConfigSource" = "default") -> "Config":
         """`config` comes before the preset of `board`, but must suit that board."""
         if self.board is None:
@@ -308,12 +315,23 @@ class SchedulingOptions(Group):
 class MemoryOptions(Group):
     """The memory to schedule for and to simulate."""
 
+    memory_kind: str | None = option(
+        forms.TEXT, "standard, or sdram as on the ULX3S. A board or a device has its own.", "KIND"
+    )
     memory_latency: int = option(
         forms.WHOLE_NUMBER, "From a request to its first beat.", "CYCLES", default=_standard_memory("latency")
     )
     memory_bandwidth: float = option(
         forms.NUMBER, "A cycle, each way; at most 1.", "BEATS", default=_standard_memory("bandwidth")
     )
+
+    def check(self) -> None:
+        if self.memory_kind is not None:
+            from amaranet.hw.memory_timing import MEMORY_KINDS
+
+            _check_choice("memory_kind", self.memory_kind, list(MEMORY_KINDS))
+            if self.memory_kind != "standard" and (others := [name for name in self.given() if name != "memory_kind"]):
+                raise InputError(f"{spelling(others[0])} changes the standard memory, not {self.memory_kind}")
 
 
 @dataclass(frozen=True)

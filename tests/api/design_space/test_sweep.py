@@ -159,6 +159,7 @@ def test_the_result_is_the_same_on_any_workers_and_after_an_interruption(tmp_pat
 
 
 def test_a_program_past_the_boards_memory_and_a_missing_extra_are_mentioned(tmp_path, monkeypatch):
+    monkeypatch.setitem(BUDGETS, "ulx3s", replace(BUDGETS["ulx3s"], memory_bytes=192 * 1024))
     with pytest.warns(AmaranetWarning, match="gives the ulx3s 192"):
         result = sweep(convolution(16, 96, 16), board="ULX3S", candidates=1, confirm=0, jobs=1)
     assert result.save(tmp_path)[-1].exists()

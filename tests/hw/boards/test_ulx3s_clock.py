@@ -44,7 +44,7 @@ def build(monkeypatch, tmp_path, caplog):
 
 @pytest.mark.parametrize(
     ("wanted", "reached", "clocks"),
-    [(110, [100.0], [100]), (110, [99.9, 74.0, 70.0], [100, 75, 50]), (150, [88.0, 88.0], [150, 75])],
+    [(110, [100.0], [100]), (110, [99.9, 74.0, 70.0], [100, 75, 50]), (150, [88.0, 88.0], [100, 75])],
 )
 def test_it_builds_again_at_the_clock_that_it_reached(build, tmp_path, caplog, wanted, reached, clocks):
     pll, router, uart = zip(*build(wanted, reached), strict=True)
