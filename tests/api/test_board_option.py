@@ -44,6 +44,31 @@ def exported(monkeypatch):
     return configs
 
 
+@pytest.mark.parametrize(
+    ("options", "sdram", "latency"),
+    [
+        ({"board": "ulx3s"}, True, 19),
+        ({"board": "ulx3s", "memory_stalls": 0.1}, True, 19),
+        ({"board": "ulx3s", "memory_kind": "standard"}, False, 32),
+        ({"board": "ulx3s", "memory_latency": 50}, False, 50),
+        ({"config": "small", "memory_kind": "sdram"}, True, 19),
+        ({"board": "pynq-z2"}, False, 32),
+    ],
+)
+def test_a_board_has_its_own_memory_unless_another_is_described(model, options, sdram, latency):
+    memory = amaranet.run(model, np.zeros((1, 3, 4, 4), np.float32), backend="numpy", **options).report["memory"]
+    assert (memory["sdram"], memory["latency"], memory["stalls"]) == (sdram, latency, options.get("memory_stalls", 0))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"memory_kind": "ddr"}, "one of standard, sdram"), ({"memory_kind": "sdram", "memory_latency": 9}, "not sdram")],
+)
+def test_a_memory_that_cannot_be_is_refused(model, options, message):
+    with pytest.raises(amaranet.InputError, match=message):
+        amaranet.compile(model, **options)
+
+
 def test_the_help_lists_every_preset_and_board():
     assert re.findall(r"(\w+),", CONFIG_HELP) == list(PRESETS)
     assert re.split(", | or ", BOARD_HELP.rstrip(".")) == list(BOARDS) == list(FASTEST)
@@ -52,7 +77,8 @@ def test_the_help_lists_every_preset_and_board():
 @pytest.mark.parametrize(("board", "preset"), FASTEST.items())
 def test_it_stands_for_the_boards_fastest_preset(command, tmp_path, exported, board, preset):
     assert command("compile", "digits", "--board", board.upper())[0] == 0
-    assert vars(amaranet.load(tmp_path / "digits.anp").config) == vars(PRESETS[preset])
+    clock = {"clock_mhz": 100} if board == "ulx3s" else {}
+    assert vars(amaranet.load(tmp_path / "digits.anp").config) == vars(PRESETS[preset]) | clock
     assert command("run", "digits", "--board", board, "--backend", "numpy", "-o", "out")[0] == 0
     assert json.loads((tmp_path / "out/report.json").read_text())["config"] == preset
     assert command("verilog", "--board", board, "-o", "rtl")[0] == 0
