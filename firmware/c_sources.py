@@ -17,7 +17,7 @@ from amaranet.firmware.format.file_layout import (
     pack_row,
 )
 from amaranet.firmware.format.header import FORMAT_VERSION, HEADER, MAGIC
-from amaranet.firmware.format.heads import BoxForm
+from amaranet.firmware.format.heads import BoxForm, Trait
 from amaranet.firmware.format.launches import MOST_MEMORY_BITS
 from amaranet.firmware.host.pooling import FURTHEST_PIXEL, MOST_SAMPLES
 from amaranet.hw.commands import Queue, command_bytes
@@ -67,6 +67,7 @@ def _format_header() -> str:
         (Function, ""),
         (Fit, ""),
         (BoxForm, ""),
+        (Trait, ""),
         (Queue, "QUEUES"),
         (Activity, "ACTIVITIES"),
     ):
@@ -82,7 +83,7 @@ def _structure(row: Any) -> list[str]:
     lines = [f"/* {row.__doc__} */", "typedef struct {"]
     for column in fields(row):
         code, meaning, count = (column.metadata[key] for key in ("code", "meaning", "count"))
-        for kind in (*ROWS, Type, Kind, Operation, Function, Fit, BoxForm):
+        for kind in (*ROWS, Type, Kind, Operation, Function, Fit, BoxForm, Trait):
             meaning = re.sub(rf"\b{kind.__name__}\b", _c_name(kind), meaning)
         declared = f"{_C_TYPES.get(code) or _c_name(code)} {column.name}{f'[{count}]' * (count > 1)}"
         lines.append(f"    {declared}; /* {meaning} */")

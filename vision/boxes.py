@@ -50,6 +50,10 @@ class Cells(NamedTuple):
     scores: NDArray
     stride: int = 0
     anchor: tuple[float, float] = (0.0, 0.0)
+    others: tuple[NDArray, ...] = ()
+    traits: int = 0
+    anchors: NDArray[np.floating] | None = None
+    """One for each cell, in their order."""
 
 
 def are_corners(boxes: NDArray[np.floating]) -> bool:

@@ -1,9 +1,11 @@
 """Works out where a detector's boxes and scores lie, for the C driver's decoder."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -13,24 +15,27 @@ from amaranet.firmware.format.launches import AcceleratorSegment, Binding
 from amaranet.firmware.format.program import Program
 from amaranet.firmware.format.segments import Blob, HostSegment
 from amaranet.firmware.host.segments import run_host_segment
-from amaranet.vision.boxes import Candidates, Detailed
+from amaranet.vision.boxes import Candidates, Cells, Detailed
 from amaranet.vision.output_values import Values, values_of, values_reader
 from amaranet.vision.tasks import find_task
 from amaranet.vision.tasks.base import BoxTask
 
 _MOST_VALUES = 1 << 24
 """The tasks' views pass through float32, which holds each value's number exactly up to this."""
-_LOGITS, _THRESHOLD = np.array([0.3, 1.2, 1.7, 2.9], np.float32), 0.87
-"""To probe a decoder with. No score that they can give lies near the threshold."""
+_LOGITS = np.array([0.3, 1.2, 1.7, 2.9], np.float32)
+_PROBES = (_LOGITS, 0.87), (_LOGITS / 3, 0.87), (_LOGITS, 0.0)
+"""Values to try a decoder with, and a threshold that no score of theirs lies near. A softmax's scores need the last."""
 
 
 def with_heads(program: Program) -> Program:
     """The C decoder reads the accelerator's own memory where it can, and otherwise the outputs in the workspace."""
     task = find_task(program.task)
-    if not issubclass(task, BoxTask) or any(min(blob.shape, default=0) < 1 for blob in program.outputs):
+    # Two regions are enough to show the step from one to the next.
+    outputs = [replace(it, shape=(2, *it.item_shape)) if it.per_region else it for it in program.outputs]
+    if not issubclass(task, BoxTask) or any(min(blob.shape, default=1) < 1 for blob in outputs):
         return replace(program, heads=None)
     whole = task.of(program)
-    heads = _in_memory(program, whole) or _laid_out(program, whole, program.outputs, None)
+    heads = _in_memory(program, whole) or _laid_out(program, whole, outputs, None)
     return replace(program, heads=Heads(heads, whole.for_viewing) if heads else None)
 
 
@@ -46,22 +51,35 @@ def _in_memory(program: Program, whole: BoxTask) -> tuple[Head, ...]:
     if all(blob.dtype.startswith("float") and min(blob.shape, default=0) > 0 for blob in blobs):
         # A task refuses values that are not in a form that it knows.
         with suppress(InputError):
-            zeros = {blob.name: np.zeros(blob.shape, blob.dtype) for blob in blobs}
-            cut = whole.before_decoder(blobs, zeros | run_host_segment(decoder, zeros))
-            if cut and any(_decodes_alike(program, whole, cut, decoder, blobs, it) for it in (_LOGITS, _LOGITS / 3)):
+            decode = partial(_decoded, decoder, {blob.name: np.zeros(blob.shape, blob.dtype) for blob in blobs})
+            cut = whole.before_decoder(blobs, decode)
+            if cut and any(_decodes_alike(program, whole, cut, decoder, blobs, *probe) for probe in _PROBES):
                 return _laid_out(program, cut, blobs, first.outputs)
     return ()
 
 
+def _decoded(
+    decoder: HostSegment, zeros: dict[str, np.ndarray], given: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    heads = {**zeros, **given}
+    return heads | run_host_segment(decoder, heads)
+
+
 def _decodes_alike(
-    program: Program, whole: BoxTask, cut: BoxTask, decoder: HostSegment, blobs: Sequence[Blob], levels: np.ndarray
+    program: Program,
+    whole: BoxTask,
+    cut: BoxTask,
+    decoder: HostSegment,
+    blobs: Sequence[Blob],
+    levels: np.ndarray,
+    threshold: float,
 ) -> bool:
     """Whether the graph's own decoder is the usual one, which the C driver can then take the place of."""
     random, read = np.random.default_rng(0), values_reader(program)
     given = {blob.name: random.choice(levels, blob.shape).astype(blob.dtype) for blob in blobs}
     decoded = run_host_segment(decoder, given)
     try:
-        ours, theirs = _candidates(cut, read(given)), _candidates(whole, read(given | decoded))
+        ours, theirs = _candidates(cut, read(given), threshold), _candidates(whole, read(given | decoded), threshold)
     except InputError:
         return False
     precision = max(float(np.finfo(values.dtype).eps) if values.dtype.kind == "f" else 0 for values in decoded.values())
@@ -71,8 +89,8 @@ def _decodes_alike(
     )
 
 
-def _candidates(task: BoxTask, values: Mapping[str, Values]) -> Candidates:
-    found = task.candidates(values, _THRESHOLD)
+def _candidates(task: BoxTask, values: Mapping[str, Values], threshold: float) -> Candidates:
+    found = task.candidates(values, threshold)
     return found.found if isinstance(found, Detailed) else found
 
 
@@ -94,12 +112,24 @@ def _laid_out(
         is_one_blobs = 0 <= elements.min() <= elements.max() < numbers[blobs[index].name].size
         return _part(program, blobs[index], elements, bindings) if is_one_blobs else None
 
-    heads = []
-    for cells in task.cells(numbers):
-        if not ((box := part(cells.box)) and (scores := part(cells.scores))):
-            return ()
-        heads.append(Head(int(cells.form), cells.box.shape[:2], cells.stride, cells.anchor, box, scores))
-    return tuple(heads)
+    def head(cells: Cells) -> Head | None:
+        anchors = b"" if cells.anchors is None else cells.anchors.astype("<f4").tobytes()
+        for grid in _grids(*cells.box.shape[:2]):
+            views = (view.reshape(*grid, -1) for view in (cells.box, cells.scores, *cells.others))
+            if len(parts := list(takewhile(bool, map(part, views)))) == 2 + len(cells.others):
+                box, scores, *others = filter(None, parts)
+                about = int(cells.form), grid, cells.stride, cells.anchor
+                return Head(*about, box, scores, tuple(others), int(cells.traits), anchors)
+        return None
+
+    heads = list(map(head, task.cells(numbers)))
+    return tuple(filter(None, heads)) if all(heads) else ()
+
+
+def _grids(rows: int, columns: int) -> Iterator[tuple[int, int]]:
+    """One long row may lie in a map, with padding after each pixel's anchors or each of the map's rows."""
+    yield rows, columns
+    yield from ((columns // few, few) for few in range(2, columns) if rows == 1 and columns % few == 0)
 
 
 def _part(program: Program, blob: Blob, elements: np.ndarray, bindings: Sequence[Binding] | None) -> Part | None:

@@ -76,7 +76,9 @@ def adjusted(program: Program, name: str, options: Options) -> Program:
     takes_floats = any(blob.dtype.startswith("float") for blob in program.inputs)
     preprocessing = task_preprocessing(program.preprocessing, options, takes_floats)
     labels = adjust_labels(program.labels, options)
-    if options.answers.task or options.decoding.anchors or options.decoding.keypoints is not None:
+    # An SSD's names say whether it has a background.
+    renames = options.answers.labels is not None and program.task == "ssd"
+    if options.answers.task or options.decoding.anchors or options.decoding.keypoints is not None or renames:
         # They describe the outputs as they were read before.
         program = replace(program, heads=None)
     if options.state.reset_every is not None:

@@ -209,7 +209,7 @@ typedef struct {
 
 typedef struct {
     uint32_t size, margin, taps, pitch;
-    bool is_identity;
+    bool is_identity, overshoots;
     uint32_t *starts;
     int32_t *weights;
 } amaranet_filter;

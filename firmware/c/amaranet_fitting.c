@@ -73,6 +73,7 @@ static void place_picture(const amaranet_root *root, amaranet_fitter *fitter, sa
         along.reach = (along.is_bicubic ? 2 : 1) * (along.step > 1 ? along.step : 1);
         samplings[i] = along;
         filter->is_identity = filter->size == along.source && along.start == 0 && along.step == 1;
+        filter->overshoots = along.is_bicubic;
         filter->taps = 1;
         for (uint32_t index = 0, first; !filter->is_identity && index < filter->size; index++) {
             uint32_t count = window(&along, index, &first);

@@ -85,6 +85,19 @@ enum amaranet_box_form {
     AMARANET_BOX_FORM_FINISHED = 3,
     AMARANET_BOX_FORM_ANCHORED = 4,
     AMARANET_BOX_FORM_CENTRES = 5,
+    AMARANET_BOX_FORM_OFFSETS = 6,
+    AMARANET_BOX_FORM_SHIFTS = 7,
+    AMARANET_BOX_FORM_LISTED = 8,
+    AMARANET_BOX_FORM_REGIONS = 9,
+};
+
+enum amaranet_trait {
+    AMARANET_TRAIT_BACKGROUND_FIRST = 1,
+    AMARANET_TRAIT_BACKGROUND_LAST = 2,
+    AMARANET_TRAIT_SOFTMAX = 4,
+    AMARANET_TRAIT_Y_FIRST = 8,
+    AMARANET_TRAIT_MAY_BE_CORNERS = 16,
+    AMARANET_TRAIT_CAFFE = 32,
 };
 
 enum amaranet_queue {
@@ -322,13 +335,16 @@ typedef char amaranet_part_row_is_unpadded[sizeof(amaranet_part_row) == 32 ? 1 :
 /* A grid of cells, each with a box and its scores. */
 typedef struct {
     uint32_t form; /* a amaranet_box_form */
-    uint32_t rows; /* of cells */
+    uint32_t rows; /* of cells; but where the box's blob is per region, each region is a row */
     uint32_t columns; /* of cells */
     uint32_t stride; /* a cell's side, in the input's pixels */
     float anchor[2]; /* an anchored box's width and height */
     amaranet_part_row box; /* its four values or 64 bins, and then any objectness */
     amaranet_part_row scores; /* one for each class; for a finished box, its score and its class */
+    amaranet_span others; /* amaranet_part_row: any more that its form has */
+    uint32_t traits; /* a sum of amaranet_trait */
+    amaranet_span anchors; /* floats: none, or each cell's x, y, width and height as shares of the input */
 } amaranet_head_row;
-typedef char amaranet_head_row_is_unpadded[sizeof(amaranet_head_row) == 88 ? 1 : -1];
+typedef char amaranet_head_row_is_unpadded[sizeof(amaranet_head_row) == 108 ? 1 : -1];
 
 #endif

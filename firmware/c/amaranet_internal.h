@@ -57,11 +57,15 @@ void amaranet_clear_map(const amaranet_map *map);
 
 /* Pictures. A filter's weights have this many bits after the point, as Pillow's do. */
 #define AMARANET_WEIGHT_BITS 22
-void amaranet_read_line(const amaranet_camera *camera, const uint8_t *pixels, const uint8_t *chroma, uint32_t row,
-                        bool as_grey, uint8_t *line);
-void amaranet_resize_across(const amaranet_filter *filter, const uint8_t *line, uint8_t *resized);
-void amaranet_resize_down(const int32_t *weights, size_t taps, const uint8_t *lines, size_t line_bytes, size_t width,
-                          uint8_t *resized);
+extern const size_t amaranet_line_step; /* the bytes of a line's pixel: four at most */
+/* Returns `line`, or the picture's own row if that will do. */
+const uint8_t *amaranet_read_line(const amaranet_camera *camera, const uint8_t *pixels, const uint8_t *chroma,
+                                  uint32_t row, bool as_grey, uint8_t *line);
+void amaranet_resize_across(const amaranet_filter *filter, const uint8_t *restrict line, uint8_t *restrict resized);
+void amaranet_resize_down(const amaranet_filter *filter, uint32_t row, const uint8_t *restrict lines,
+                          size_t line_bytes, size_t width, uint8_t *restrict resized);
+/* One channel of a line, as codes that are `step` bytes apart. */
+void amaranet_write_levels(volatile int8_t *to, size_t step, const int8_t *codes, const uint8_t *levels, size_t count);
 
 static inline bool amaranet_is_yuv(amaranet_pixel_format format)
 {

@@ -7,34 +7,41 @@ typedef struct {
     uint32_t next; /* the first of the picture's lines that has not been read */
 } picture_reader;
 
-static void read_across(const picture_reader *reader, uint32_t row, uint8_t *to)
+/* Returns `to`, or the picture's own row if that needs no work. */
+static const uint8_t *read_across(const picture_reader *reader, uint32_t row, uint8_t *to)
 {
     const amaranet_fitter *fitter = reader->fitter;
     bool is_whole = fitter->filters[0].is_identity;
-    amaranet_read_line(&fitter->camera, reader->pixels, reader->chroma, row, fitter->channels == 1,
-                       is_whole ? to : fitter->line);
+    const uint8_t *line = amaranet_read_line(&fitter->camera, reader->pixels, reader->chroma, row,
+                                             fitter->channels == 1, is_whole ? to : fitter->line);
     if (!is_whole)
-        amaranet_resize_across(&fitter->filters[0], fitter->line, to);
+        amaranet_resize_across(&fitter->filters[0], line, to);
+    return is_whole ? line : to;
 }
 
-/* Makes the input's rows, which must be asked for in order, in `resized`. Returns the pixels there: none for a bar. */
-static uint32_t make_row(picture_reader *reader, uint32_t row)
+/* Makes the input's rows, which must be asked for in order. Returns the pixels in `*line`: none for a bar. */
+static uint32_t make_row(picture_reader *reader, uint32_t row, const uint8_t **line)
 {
     const amaranet_fitter *fitter = reader->fitter;
     const amaranet_filter *down = &fitter->filters[1];
+    const uint32_t width = fitter->filters[0].size;
+    *line = fitter->resized;
     if (row < down->margin || (row -= down->margin) >= down->size)
         return 0;
     if (down->is_identity)
-        read_across(reader, row, fitter->resized);
+        *line = read_across(reader, row, fitter->resized);
     else {
         uint32_t start = down->starts[row];
         reader->next = reader->next > start ? reader->next : start;
-        for (; reader->next < start + down->taps; reader->next++)
-            read_across(reader, reader->next, fitter->ring + (size_t)(reader->next % down->taps) * fitter->line_bytes);
-        amaranet_resize_down(down->weights + (size_t)row * down->pitch, down->taps, fitter->ring, fitter->line_bytes,
-                             fitter->filters[0].size, fitter->resized);
+        for (; reader->next < start + down->taps; reader->next++) {
+            uint8_t *slot = fitter->ring + (size_t)(reader->next % down->taps) * fitter->line_bytes;
+            const uint8_t *read = read_across(reader, reader->next, slot);
+            if (read != slot)
+                amaranet_copy(slot, read, amaranet_line_step * width);
+        }
+        amaranet_resize_down(down, row, fitter->ring, fitter->line_bytes, width, fitter->resized);
     }
-    return fitter->filters[0].size;
+    return width;
 }
 
 /* The byte of a line's pixel that has one of the model's channels. */
@@ -67,11 +74,13 @@ amaranet_status amaranet_fit_picture(const amaranet_fitter *fitter, const void *
         return AMARANET_BAD_ARGUMENT;
     element_steps(fitter, steps);
     for (uint32_t row = 0; row < fitter->placement.input_size[1]; row++) {
-        uint32_t count = make_row(&reader, row), left = fitter->filters[0].margin;
+        const uint8_t *line;
+        uint32_t count = make_row(&reader, row, &line), left = fitter->filters[0].margin;
         for (uint32_t channel = 0; channel < fitter->channels; channel++) {
-            const uint8_t *levels = fitter->resized + lane_of(fitter, channel);
+            const uint8_t *levels = line + lane_of(fitter, channel);
             for (uint32_t x = 0; x < fitter->placement.input_size[0]; x++) {
-                float value = fitter->values[channel][x - left < count ? levels[4 * (x - left)] : AMARANET_BAR];
+                int level = x - left < count ? levels[amaranet_line_step * (x - left)] : AMARANET_BAR;
+                float value = fitter->values[channel][level];
                 amaranet_store_number(fitter->type, values, x * steps[0] + row * steps[1] + channel * steps[2], value);
             }
         }
@@ -92,19 +101,11 @@ static bool step_in_map(const amaranet_map *map, size_t count, size_t *step)
 
 static volatile int8_t *write_bar(volatile int8_t *to, size_t step, int8_t code, size_t count)
 {
-    for (; count; count--, to += step)
+    for (; count % 4; count--, to += step)
         *to = code;
+    for (; count; count -= 4)
+        *to = code, to += step, *to = code, to += step, *to = code, to += step, *to = code, to += step;
     return to;
-}
-
-static void write_levels(volatile int8_t *to, size_t step, const int8_t *codes, const uint8_t *levels, size_t count)
-{
-    for (; count % 4; count--, levels += 4, to += step)
-        *to = codes[*levels];
-    for (; count; count -= 4, levels += 16, to += 4 * step) {
-        to[0] = codes[levels[0]], to[step] = codes[levels[4]];
-        to[2 * step] = codes[levels[8]], to[3 * step] = codes[levels[12]];
-    }
 }
 
 amaranet_status amaranet_write_picture(const amaranet_driver *driver, const amaranet_fitter *fitter, uint32_t item,
@@ -127,13 +128,14 @@ amaranet_status amaranet_write_picture(const amaranet_driver *driver, const amar
     if (to.bytes > (size_t)size[0] * size[1] * fitter->channels * planes)
         amaranet_clear_map(&to);
     for (uint32_t row = 0; row < size[1]; row++) {
-        uint32_t count = make_row(&reader, row);
+        const uint8_t *line;
+        uint32_t count = make_row(&reader, row, &line);
         for (uint32_t plane = 0; plane < planes; plane++)
             for (uint32_t channel = 0; channel < fitter->channels; channel++) {
                 const int8_t *codes = fitter->codes[plane][channel];
                 volatile int8_t *at = to.rows + to.port.channel + plane * to.port.pixel_bytes / 2;
                 at = write_bar(at + row * steps[1] + channel * steps[2], steps[0], codes[AMARANET_BAR], left);
-                write_levels(at, steps[0], codes, fitter->resized + lane_of(fitter, channel), count);
+                amaranet_write_levels(at, steps[0], codes, line + lane_of(fitter, channel), count);
                 write_bar(at + count * steps[0], steps[0], codes[AMARANET_BAR], size[0] - left - count);
             }
     }

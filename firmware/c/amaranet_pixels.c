@@ -1,9 +1,21 @@
-/* The work on one line of a picture: its colours, and the two passes of resizing. A line has four bytes to a pixel, and
- * room to spare at its end. The fixed-point arithmetic gives the same levels as Python's, with NEON or without. */
+/* The work on one line of a picture: its colours, the two passes of resizing, and its codes. The fixed-point arithmetic
+ * gives the same levels as Python's, with NEON or without. */
 #include "amaranet_internal.h"
+#include "amaranet_neon.h"
 
-#ifdef __ARM_NEON
-#include <arm_neon.h>
+/* NEON wants a spare byte in each pixel, and room at a line's end. Without it, a picture's own rows can be lines. */
+#ifdef AMARANET_NEON
+#define STEP 4
+#else
+#define STEP 3
+#endif
+const size_t amaranet_line_step = STEP;
+
+/* For what is written once and compiled for several constants. */
+#ifdef __GNUC__
+#define INLINED inline __attribute__((always_inline))
+#else
+#define INLINED inline
 #endif
 
 #define COLOUR_BITS 21
@@ -12,6 +24,8 @@
 #define DOUBT 512
 #define COLOUR_BIAS ((INT32_C(1) << (COLOUR_BITS - 1)) + DOUBT)
 #define FIXED(value) ((int32_t)((value) * (1 << COLOUR_BITS) + 0.5))
+/* Floats of this size are whole numbers. */
+#define ROUNDER 0x1.8p23f
 /* BT.601. */
 #define RED_SHARE 0.299
 #define BLUE_SHARE 0.114
@@ -40,33 +54,60 @@ static void convert_in_floats(bool full_range, int32_t y, int32_t u, int32_t v, 
     volatile float red = (float)v * gain * (float)TO_RED, blue = (float)u * gain * (float)TO_BLUE;
     volatile float red_part = (float)RED_SHARE * red, blue_part = (float)BLUE_SHARE * blue;
     const float differences[3] = {red, -(red_part + blue_part) / (float)GREEN_SHARE, blue};
-    for (int i = 0; i < 3; i++)
-        pixel[i] = level_of(amaranet_round((double)(float)(luma + differences[i])), 0);
-}
-
-static bool is_doubtful(int32_t sum)
-{
-    return (uint32_t)sum << (32 - COLOUR_BITS) < (uint32_t)(2 * DOUBT) << (32 - COLOUR_BITS);
-}
-
-static void convert_pairs(colour_gains gains, bool v_first, const uint8_t *luma, const uint8_t *chroma, uint8_t *line,
-                          size_t count)
-{
-    for (const uint8_t *end = luma + count; luma < end; chroma += 2) {
-        int32_t u = chroma[v_first] - 128, v = chroma[!v_first] - 128;
-        int32_t red = v * gains.red, green = v * gains.green_by_red + u * gains.green_by_blue, blue = u * gains.blue;
-        for (int i = 0; i < 2; i++, line += 4) {
-            int32_t y = *luma++ - gains.black, grey = y * gains.luma + COLOUR_BIAS;
-            line[0] = level_of(grey + red, COLOUR_BITS);
-            line[1] = level_of(grey + green, COLOUR_BITS);
-            line[2] = level_of(grey + blue, COLOUR_BITS);
-            if (is_doubtful(grey + red) || is_doubtful(grey + green) || is_doubtful(grey + blue))
-                convert_in_floats(!gains.black, y, u, v, line);
-        }
+    for (int i = 0; i < 3; i++) {
+        volatile float level = luma + differences[i], rounded = level + ROUNDER;
+        pixel[i] = level_of((int32_t)rounded - (int32_t)ROUNDER, 0);
     }
 }
 
-#ifdef __ARM_NEON
+static INLINED bool is_doubtful(int32_t sum)
+{
+    return !(sum & ((INT32_C(1) << COLOUR_BITS) - 2 * DOUBT));
+}
+
+/* Returns false if a level is in doubt. */
+static INLINED bool store_colour(int32_t red, int32_t green, int32_t blue, uint8_t *pixel)
+{
+    if (is_doubtful(red) || is_doubtful(green) || is_doubtful(blue))
+        return false;
+    if ((uint32_t)(red | green | blue) >> (COLOUR_BITS + 8)) {
+        pixel[0] = level_of(red, COLOUR_BITS), pixel[1] = level_of(green, COLOUR_BITS);
+        pixel[2] = level_of(blue, COLOUR_BITS);
+    } else {
+        pixel[0] = (uint8_t)(red >> COLOUR_BITS), pixel[1] = (uint8_t)(green >> COLOUR_BITS);
+        pixel[2] = (uint8_t)(blue >> COLOUR_BITS);
+    }
+    return true;
+}
+
+/* Stops at the first pair of pixels that is in doubt, and returns where. The loop makes no call, to spare registers. */
+static const uint8_t *convert_sure_pairs(const colour_gains *range, const uint8_t *luma, const uint8_t *end,
+                                         const uint8_t *us, const uint8_t *vs, uint8_t *line)
+{
+    const colour_gains gains = *range;
+    const int32_t bias = COLOUR_BIAS - gains.black * gains.luma;
+    for (; luma < end; luma += 2, us += 2, vs += 2, line += 2 * STEP) {
+        int32_t u = *us - 128, v = *vs - 128, left = luma[0] * gains.luma + bias, right = luma[1] * gains.luma + bias;
+        int32_t red = v * gains.red, green = v * gains.green_by_red + u * gains.green_by_blue, blue = u * gains.blue;
+        if (!store_colour(left + red, left + green, left + blue, line) ||
+            !store_colour(right + red, right + green, right + blue, line + STEP))
+            break;
+    }
+    return luma;
+}
+
+static void convert_pairs(const colour_gains *gains, bool v_first, const uint8_t *luma, const uint8_t *chroma,
+                          uint8_t *line, size_t count)
+{
+    const uint8_t *us = chroma + v_first, *vs = chroma + !v_first;
+    for (size_t x = 0; x < count; x += 2) {
+        x = (size_t)(convert_sure_pairs(gains, luma + x, luma + count, us + x, vs + x, line + STEP * x) - luma);
+        for (size_t i = x; i < x + 2 && i < count; i++)
+            convert_in_floats(!gains->black, luma[i] - gains->black, us[x] - 128, vs[x] - 128, line + STEP * i);
+    }
+}
+
+#ifdef AMARANET_NEON
 static inline int16x8_t high_halves(int32x4_t left, int32x4_t right)
 {
     return vcombine_s16(vshrn_n_s32(left, 16), vshrn_n_s32(right, 16));
@@ -109,7 +150,7 @@ static void convert_yuv(const amaranet_camera *camera, const uint8_t *luma, cons
     const colour_gains gains = ranges[camera->full_range];
     const bool v_first = camera->format == AMARANET_NV21;
     size_t x = 0, width = camera->width;
-#ifdef __ARM_NEON
+#ifdef AMARANET_NEON
     const int32x4_t bias = vdupq_n_s32(COLOUR_BIAS - gains.black * gains.luma);
     const uint8x8_t order = vcreate_u8(v_first ? UINT64_C(0x0604020007050301) : UINT64_C(0x0705030106040200));
     for (; x + 8 <= width; x += 8) {
@@ -127,46 +168,80 @@ static void convert_yuv(const amaranet_camera *camera, const uint8_t *luma, cons
         vst4_u8(line + 4 * x, pixels);
         uint32x2_t two = vmin_u32(vget_low_u32(nearest), vget_high_u32(nearest));
         if (is_doubtful((int32_t)(vget_lane_u32(vpmin_u32(two, two), 0) >> (32 - COLOUR_BITS))))
-            convert_pairs(gains, v_first, luma + x, chroma + x, line + 4 * x, 8);
+            convert_pairs(&gains, v_first, luma + x, chroma + x, line + 4 * x, 8);
     }
 #endif
-    convert_pairs(gains, v_first, luma + x, chroma + x, line + 4 * x, width - x);
+    convert_pairs(&gains, v_first, luma + x, chroma + x, line + STEP * x, width - x);
 }
 
 static void spread(const uint8_t *from, size_t step, size_t green, size_t blue, uint8_t *line, size_t width)
 {
-    const uint8_t *end = line + 4 * width;
-#ifdef __ARM_NEON
+    const uint8_t *end = line + STEP * width;
+#ifdef AMARANET_NEON
     for (; step == 3 && end - line >= 32; from += 24, line += 32) {
         uint8x8x3_t three = vld3_u8(from);
         uint8x8x4_t four = {{three.val[0], three.val[1], three.val[2], three.val[2]}};
         vst4_u8(line, four);
     }
 #endif
-    for (; line < end; from += step, line += 4)
+    for (; line < end; from += step, line += STEP)
         line[0] = from[0], line[1] = from[green], line[2] = from[blue];
 }
 
-void amaranet_read_line(const amaranet_camera *camera, const uint8_t *pixels, const uint8_t *chroma, uint32_t row,
-                        bool as_grey, uint8_t *line)
+const uint8_t *amaranet_read_line(const amaranet_camera *camera, const uint8_t *pixels, const uint8_t *chroma,
+                                  uint32_t row, bool as_grey, uint8_t *line)
 {
     const uint8_t *from = pixels + (size_t)row * camera->stride;
     const size_t step = amaranet_pixel_bytes(camera->format), red = amaranet_is_bgr(camera->format) ? 2 : 0;
+    if (STEP == 3 && step == 3 && !as_grey)
+        return from;
     if (amaranet_is_yuv(camera->format))
         convert_yuv(camera, from, chroma + (size_t)(row / 2) * camera->stride, line);
     else
         spread(from, step, step > 1, step > 1 ? 2 : 0, line, camera->width);
-    for (size_t x = 0; as_grey && x < camera->width; x++, line += 4)
-        line[0] = (uint8_t)((line[red] * UINT32_C(19595) + line[1] * UINT32_C(38470) + line[2 - red] * UINT32_C(7471) +
-                             0x8000u) >> 16);
+    for (uint8_t *at = line; as_grey && at < line + STEP * camera->width; at += STEP)
+        at[0] = (uint8_t)((at[red] * UINT32_C(19595) + at[1] * UINT32_C(38470) + at[2 - red] * UINT32_C(7471) + 0x8000u)
+                          >> 16);
+    return line;
 }
 
-void amaranet_resize_across(const amaranet_filter *filter, const uint8_t *line, uint8_t *resized)
+#ifndef AMARANET_NEON
+/* A bilinear filter of up to this many taps has a loop of its own. Its weights are positive, so nothing overflows. */
+#define FEW_TAPS 6
+#define FOR_FEW_TAPS(CASE) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
+#define TAP(index) (index < taps ? lines[index][at] * weights[index] : 0)
+
+static INLINED uint8_t blend(const uint8_t *const lines[FEW_TAPS], size_t at, const int32_t *weights, size_t taps)
+{
+    return (uint8_t)((HALF_WEIGHT + TAP(0) + TAP(1) + TAP(2) + TAP(3) + TAP(4) + TAP(5)) >> AMARANET_WEIGHT_BITS);
+}
+
+/* `step` goes from one tap to the next. */
+static INLINED void blend_pixel(const uint8_t *from, size_t step, const int32_t *weights, size_t taps, uint8_t *to)
+{
+#define LINE(index) from + (index < taps ? index * step : 0)
+    const uint8_t *const lines[FEW_TAPS] = {from, LINE(1), LINE(2), LINE(3), LINE(4), LINE(5)};
+    const uint8_t first = blend(lines, 0, weights, taps), second = blend(lines, 1, weights, taps);
+    to[2] = blend(lines, 2, weights, taps), to[1] = second, to[0] = first;
+}
+
+static INLINED void filter_pixel(const uint8_t *from, size_t step, const int32_t *weights, size_t taps, uint8_t *to)
+{
+    int32_t first = HALF_WEIGHT, second = HALF_WEIGHT, third = HALF_WEIGHT;
+    for (const int32_t *end = weights + taps; weights < end; weights++, from += step)
+        first += from[0] * *weights, second += from[1] * *weights, third += from[2] * *weights;
+    to[0] = level_of(first, AMARANET_WEIGHT_BITS);
+    to[1] = level_of(second, AMARANET_WEIGHT_BITS);
+    to[2] = level_of(third, AMARANET_WEIGHT_BITS);
+}
+#endif
+
+void amaranet_resize_across(const amaranet_filter *filter, const uint8_t *restrict line, uint8_t *restrict resized)
 {
     const int32_t *weights = filter->weights;
     const uint32_t *start = filter->starts, *end = start + filter->size;
     const size_t pitch = filter->pitch;
-#ifdef __ARM_NEON
+#ifdef AMARANET_NEON
     for (const uint32_t *last = end - 1; pitch == 4 && start < last; start += 2, weights += 8, resized += 8) {
         int32x4_t left = four_taps(line + 4 * (size_t)start[0], weights);
         vst1_u8(resized, rounded_levels(left, four_taps(line + 4 * (size_t)start[1], weights + 4)));
@@ -180,25 +255,27 @@ void amaranet_resize_across(const amaranet_filter *filter, const uint8_t *line, 
         vst1_u8(resized, rounded_levels(sum, sum));
     }
 #else
-    for (const size_t taps = filter->taps; start < end; start++, weights += pitch, resized += 4) {
-        const uint8_t *from = line + 4 * (size_t)*start;
-        int32_t first = HALF_WEIGHT, second = HALF_WEIGHT, third = HALF_WEIGHT;
-        for (size_t tap = 0; tap < taps; tap++, from += 4)
-            first += from[0] * weights[tap], second += from[1] * weights[tap], third += from[2] * weights[tap];
-        resized[0] = level_of(first, AMARANET_WEIGHT_BITS);
-        resized[1] = level_of(second, AMARANET_WEIGHT_BITS);
-        resized[2] = level_of(third, AMARANET_WEIGHT_BITS);
+#define ACROSS(taps) \
+    case taps: \
+        for (; start < end; start++, weights += pitch, resized += STEP) \
+            blend_pixel(line + STEP * (size_t)*start, STEP, weights, taps, resized); \
+        break;
+    switch (filter->overshoots ? 0 : filter->taps) {
+        FOR_FEW_TAPS(ACROSS)
+    default:
+        for (const size_t taps = filter->taps; start < end; start++, weights += pitch, resized += STEP)
+            filter_pixel(line + STEP * (size_t)*start, STEP, weights, taps, resized);
     }
 #endif
 }
 
-void amaranet_resize_down(const int32_t *weights, size_t taps, const uint8_t *lines, size_t line_bytes, size_t width,
-                          uint8_t *resized)
+void amaranet_resize_down(const amaranet_filter *filter, uint32_t row, const uint8_t *restrict lines,
+                          size_t line_bytes, size_t width, uint8_t *restrict resized)
 {
-    const uint8_t *end = lines + 4 * width;
-    const int32_t *last = weights + taps;
-#ifdef __ARM_NEON
-    for (; lines < end; lines += 16, resized += 16) {
+    const uint8_t *end = lines + STEP * width;
+    const int32_t *restrict weights = filter->weights + (size_t)row * filter->pitch;
+#ifdef AMARANET_NEON
+    for (const int32_t *last = weights + filter->taps; lines < end; lines += 16, resized += 16) {
         const uint8_t *from = lines;
         const int32_t *weight = weights;
         int32x4_t first = vdupq_n_s32(0), second = first, third = first, fourth = first;
@@ -216,14 +293,25 @@ void amaranet_resize_down(const int32_t *weights, size_t taps, const uint8_t *li
         vst1_u8(resized + 8, rounded_levels(third, fourth));
     }
 #else
-    for (; lines < end; lines += 4, resized += 4) {
-        const uint8_t *from = lines;
-        int32_t first = HALF_WEIGHT, second = HALF_WEIGHT, third = HALF_WEIGHT;
-        for (const int32_t *weight = weights; weight < last; weight++, from += line_bytes)
-            first += from[0] * *weight, second += from[1] * *weight, third += from[2] * *weight;
-        resized[0] = level_of(first, AMARANET_WEIGHT_BITS);
-        resized[1] = level_of(second, AMARANET_WEIGHT_BITS);
-        resized[2] = level_of(third, AMARANET_WEIGHT_BITS);
+#define DOWN(taps) \
+    case taps: \
+        for (; lines < end; lines += STEP, resized += STEP) \
+            blend_pixel(lines, line_bytes, weights, taps, resized); \
+        break;
+    switch (filter->overshoots ? 0 : filter->taps) {
+        FOR_FEW_TAPS(DOWN)
+    default:
+        for (const size_t taps = filter->taps; lines < end; lines += STEP, resized += STEP)
+            filter_pixel(lines, line_bytes, weights, taps, resized);
     }
 #endif
+}
+
+void amaranet_write_levels(volatile int8_t *to, size_t step, const int8_t *codes, const uint8_t *levels, size_t count)
+{
+#define WRITE(index) *to = codes[levels[index * STEP]], to += step
+    for (; count % 8; count--, levels += STEP)
+        WRITE(0);
+    for (; count; count -= 8, levels += 8 * STEP)
+        WRITE(0), WRITE(1), WRITE(2), WRITE(3), WRITE(4), WRITE(5), WRITE(6), WRITE(7);
 }

@@ -158,12 +158,15 @@ class HeadRow:
     """A grid of cells, each with a box and its scores."""
 
     form: int = _column("I", "a BoxForm")
-    rows: int = _column("I", "of cells")
+    rows: int = _column("I", "of cells; but where the box's blob is per region, each region is a row")
     columns: int = _column("I", "of cells")
     stride: int = _column("I", "a cell's side, in the input's pixels")
     anchor: tuple[float, ...] = _column("f", "an anchored box's width and height", 2)
     box: PartRow = _column(PartRow, "its four values or 64 bins, and then any objectness")
     scores: PartRow = _column(PartRow, "one for each class; for a finished box, its score and its class")
+    others: Span = _column(Span, "PartRow: any more that its form has")
+    traits: int = _column("I", "a sum of Trait")
+    anchors: Span = _column(Span, "floats: none, or each cell's x, y, width and height as shares of the input")
 
 
 @dataclass(frozen=True)

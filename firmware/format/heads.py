@@ -1,7 +1,7 @@
 """Where a detector's values lie, so that the C driver can decode boxes without knowing the model."""
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 from amaranet.firmware.format.records import tagged
 from amaranet.firmware.format.settings import Detector
@@ -20,6 +20,28 @@ class BoxForm(IntEnum):
     """YOLOv5's shift, growth and objectness."""
     CENTRES = 5
     """A centre, a size and an objectness."""
+    OFFSETS = 6
+    """An SSD's shift and growth of the cell's anchor."""
+    SHIFTS = 7
+    """MediaPipe's centre and size, in pixels from the cell's anchor."""
+    LISTED = 8
+    """Corners from an SSD's post-processing. The other parts are each box's class, and the number of boxes."""
+    REGIONS = 9
+    """Faster R-CNN's corners. The other part has four offsets from them, for each class or for all."""
+
+
+class Trait(IntFlag):
+    """How a head's values are to be read, beyond its form."""
+
+    BACKGROUND_FIRST = 1
+    BACKGROUND_LAST = 2
+    SOFTMAX = 4
+    """Any logits go through that, and not through a sigmoid."""
+    Y_FIRST = 8
+    MAY_BE_CORNERS = 16
+    """Offsets that look like corners are corners."""
+    CAFFE = 32
+    """A region holds both its end pixels, and its offsets have been divided already."""
 
 
 @tagged("HeadPart")
@@ -46,6 +68,10 @@ class Head:
     anchor: tuple[float, float]
     box: Part
     scores: Part
+    others: tuple[Part, ...] = ()
+    traits: int = 0
+    anchors: bytes = b""
+    """Empty, or each cell's x, y, width and height as shares of the input, in little-endian float32."""
 
 
 @tagged("Heads")

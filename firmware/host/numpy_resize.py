@@ -39,7 +39,7 @@ def resize(
 ) -> Array:
     axes = [axis % x.ndim for axis in axes or range(x.ndim)]
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    ends = roi.astype(np.float32).reshape(2, -1).T if crops and roi is not None and roi.size else [(0, 1)] * len(axes)
+    ends = roi.astype(np.float32).reshape(2, -1).T if roi is not None and crops else np.tile([0, 1], (len(axes), 1))
     targets = _targets(np.array(x.shape, np.float32)[axes], scales, sizes, keep_aspect_ratio_policy)
     outside: Any = False
     dtype = x.dtype

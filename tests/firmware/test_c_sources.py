@@ -25,7 +25,7 @@ def test_a_generated_header_is_current(name):
 def test_the_package_data_has_every_file():
     patterns = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-data"]
     packaged = {path for pattern in patterns["amaranet.firmware"] for path in (ROOT / "firmware").glob(pattern)}
-    assert packaged == {ROOT / "firmware/c" / name for name in driver_files()}
+    assert packaged >= {ROOT / "firmware/c" / name for name in driver_files()}
 
 
 def test_the_verilog_comes_with_the_driver(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from amaranet.vision.ssd_anchors import usual_anchors
 from tests.support.networks import Net
 
 COLOURS = ("red", "green", "blue")
@@ -96,6 +97,31 @@ def anchor_finder(path):
     heads = cell_means(net, [NONE] * 6, [0, 0, 8, 8, 2, 0], 4), cell_means(net, [[0.05, -0.05, -0.05]], [-6], 4)
     rows = [net.op("Reshape", net.op("Transpose", it, perm=[0, 2, 3, 1]), [1, 64, -1]) for it in heads]
     return saved(net, path, *rows)
+
+
+def ssd_levels(path, scores=None, decodes=None, channels_last=False):
+    """RetinaFace's anchors, with a background and two classes. `decodes` is the graph's divisor of a box's growth."""
+    net, random = Net(None), np.random.default_rng(3)
+    x = net.raw_input(np.zeros((1, 32, 32, 3) if channels_last else (1, 3, 32, 32), np.float32))
+    x = net.op("Transpose", x, perm=[0, 3, 1, 2]) if channels_last else x
+
+    def joined(width):
+        levels = []
+        for stride in (8, 16, 32):
+            weights = np.tile(random.normal(0, 3 / 255, (2 * width, 3, 1, 1)) / stride**2, (1, 1, stride, stride))
+            cells = net.op("Conv", x, weights, random.normal(0, 1, 2 * width), strides=[stride, stride])
+            levels.append(net.op("Reshape", net.op("Transpose", cells, perm=[0, 2, 3, 1]), [1, -1, width]))
+        return net.op("Concat", *levels, axis=1)
+
+    boxes, logits = joined(4), joined(3)
+    if decodes:
+        # They are not the usual ones, so only the graph can have told the driver.
+        centres, sizes = np.split(usual_anchors(42, (32, 32), False) * np.float32([1, 1, 0.6, 0.4]), 2, axis=1)
+        shifts, growths = net.op("Split", boxes, [2, 2], axis=2, outputs=2)
+        middles = net.op("Add", net.op("Mul", shifts, sizes / 10), centres)
+        halves = net.op("Mul", net.op("Exp", net.op("Div", growths, float(decodes))), sizes / 2)
+        boxes = net.op("Concat", net.op("Sub", middles, halves), net.op("Add", middles, halves), axis=2)
+    return saved(net, path, boxes, net.op(scores, logits) if scores else logits)
 
 
 def colour_segmenter(path):

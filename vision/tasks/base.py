@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 Answer = Any
 """What a task makes of one frame: a list of `Guess`es or of `Detection`s, a `ClassMap` or a `Picture`."""
 MakeImage = Callable[[], "Image"]
+GraphDecoder = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
+"""From the values of a detector's heads to its outputs. A head that is left out has zeros."""
 
 
 class Task(ABC):
@@ -230,8 +232,8 @@ class BoxTask(Task):
         """For the C driver, in the order of the candidates. Empty if that has no decoder for them."""
         return []
 
-    def before_decoder(self, blobs: Sequence[Blob], at_zero: Mapping[str, np.ndarray]) -> "BoxTask | None":
-        """The task that reads `blobs` as the heads that the graph decodes. `at_zero` is the outputs for zeros there."""
+    def before_decoder(self, blobs: Sequence[Blob], decode: GraphDecoder) -> "BoxTask | None":
+        """The task that reads `blobs` as the heads that the graph decodes."""
         return None
 
     def scored_parts(self) -> list[str]:

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from amaranet.base.errors import InputError
+from amaranet.firmware.format.heads import BoxForm, Trait
 from amaranet.firmware.format.program import Program
 from amaranet.firmware.format.segments import Blob
 from amaranet.firmware.format.settings import Detector
-from amaranet.vision.boxes import Candidates, corners
+from amaranet.vision.boxes import Candidates, Cells, corners
 from amaranet.vision.output_values import Values, blobs_text, softmax
 from amaranet.vision.tasks.base import BoxTask
 
@@ -64,6 +65,12 @@ class FasterRcnn(BoxTask):
         centres = starts + sizes * (0.5 + offsets[:, :2])
         boxes = corners(centres, sizes * np.exp(np.minimum(offsets[:, 2:], _MOST_GROWTH)))
         return Candidates(boxes, scores[region, classes], classes)
+
+    def cells(self, outputs: Mapping[str, np.ndarray]) -> list[Cells]:
+        regions, scores, deltas = (outputs[blob.name].reshape(-1, 1, _width(blob)) for blob in self._blobs)
+        background = Trait.BACKGROUND_FIRST if self._background_first else Trait.BACKGROUND_LAST
+        traits = background | Trait.SOFTMAX | Trait.CAFFE * self._is_caffe
+        return [Cells(BoxForm.REGIONS, regions[..., -4:], scores, others=(deltas,), traits=traits)]
 
 
 def _width(blob: Blob) -> int:

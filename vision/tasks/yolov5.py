@@ -15,7 +15,7 @@ from amaranet.firmware.format.settings import Detector
 from amaranet.vision.boxes import Candidates, Cells, corners
 from amaranet.vision.grids import count_cells
 from amaranet.vision.output_values import Values, blobs_text, sigmoid
-from amaranet.vision.tasks.base import BoxTask
+from amaranet.vision.tasks.base import BoxTask, GraphDecoder
 
 DEFAULT_ANCHORS = {8: (10, 13, 16, 30, 33, 23), 16: (30, 61, 62, 45, 59, 119), 32: (116, 90, 156, 198, 373, 326)}
 """By stride."""
@@ -96,11 +96,11 @@ class Yolo(BoxTask):
             for cells, (width, height) in zip(head.cells(outputs[head.name], len(anchors)), anchors, strict=True)
         ]
 
-    def before_decoder(self, blobs: Sequence[Blob], at_zero: Mapping[str, np.ndarray]) -> "Yolo | None":
+    def before_decoder(self, blobs: Sequence[Blob], decode: GraphDecoder) -> "Yolo | None":
         """Where the logits are zero, each box is its anchor."""
         if not self._rows:
             return None
-        sizes = at_zero[self._rows][0, :, 2:4]
+        sizes = decode({})[self._rows][0, :, 2:4]
         anchors = sizes[np.r_[True, (sizes[1:] != sizes[:-1]).any(axis=1)]].ravel().tolist()
         # An export splits the anchors from their values before it moves those last.
         maps = [

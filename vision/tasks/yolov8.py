@@ -17,7 +17,7 @@ from amaranet.firmware.format.settings import Detector
 from amaranet.vision.boxes import Candidates, Cells, Detailed, are_corners, corners
 from amaranet.vision.grids import Grid, cells_at, count_cells, grids_of
 from amaranet.vision.output_values import Values, are_probabilities, in_pixels, sigmoid, softmax
-from amaranet.vision.tasks.base import BoxTask, input_axes, misfit
+from amaranet.vision.tasks.base import BoxTask, GraphDecoder, input_axes, misfit
 
 Floats = NDArray[np.floating]
 
@@ -200,7 +200,7 @@ class YoloV8(BoxTask):
             for (box, scores), stride in zip(maps, self._strides, strict=True)
         ]
 
-    def before_decoder(self, blobs: Sequence[Blob], at_zero: Mapping[str, np.ndarray]) -> "YoloV8 | None":
+    def before_decoder(self, blobs: Sequence[Blob], decode: GraphDecoder) -> "YoloV8 | None":
         flat = tuple(replace(it, shape=it.shape[1:]) if it.shape[:2] == (1, 1) else it for it in blobs)
         cut = YoloV8(replace(self._program, outputs=flat))
         cut._is_raw = True

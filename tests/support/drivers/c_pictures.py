@@ -17,10 +17,10 @@ from amaranet.vision.inputs.camera import Camera
 from tests.support.drivers.c_binding import Status
 from tests.support.drivers.c_build import BENCHES, SOURCES, STRICT
 
-_ARM = "arm-linux-gnueabihf-gcc", "-mcpu=cortex-a9", "-marm"
+_ARM = "qemu-arm", "arm-linux-gnueabihf-gcc"
 PROCESSORS = {
-    "Cortex-A9 with NEON": ("qemu-arm", *_ARM, "-mfpu=neon"),
-    "Cortex-A9 without NEON": ("qemu-arm", *_ARM, "-mfpu=vfpv3"),
+    "ARMv7-A": _ARM,
+    "ARMv7-A without NEON": (*_ARM, "-DAMARANET_NO_NEON"),
     "RV32IM": (
         "qemu-riscv32",
         "riscv64-unknown-elf-gcc",
@@ -86,13 +86,15 @@ def place_codes(memory, binding, values):
 def request(program, picture, steps, blobs=None, room=1000):
     """What the bench reads. `blobs` are those that a run has made."""
     content, plan = program.for_board().to_bytes(), Workspace(program)
-    memory, workspace = bytearray(program.image_offset), bytearray(plan.state_bytes + plan.frame_bytes)
+    memory, workspace = bytearray(program.image_offset), bytearray(plan.size(program.batch, program.max_regions))
     for binding in program.segments[0].outputs if blobs else ():
         place_codes(memory, binding, blobs[binding.port.blob.name])
     for blob in program.outputs if blobs else ():
-        np.ndarray(blob.shape, blob.dtype, workspace, plan.state_bytes + plan.offsets[blob.name])[...] = blobs[
-            blob.name
-        ]
+        values, offset = blobs[blob.name], plan.offsets[blob.name]
+        if blob.per_region:
+            offset = plan.frame_bytes + offset * program.max_regions
+            struct.pack_into("<I", workspace, plan.state_bytes + plan.counts[blob.name], len(values))
+        np.ndarray(values.shape, blob.dtype, workspace, plan.state_bytes + offset)[...] = values
     about = FORMATS.index(picture.format), *picture.size[::-1], picture.rows.shape[1], picture.full_range
     words = struct.pack("<9I", *about, len(content), picture.rows.size, steps, room)
     return b"".join([words, content, picture.rows.tobytes(), memory, workspace])
