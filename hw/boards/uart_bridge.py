@@ -70,7 +70,7 @@ class UartBridge(wiring.Component):
         @contextmanager
         def sending(state: str, action: ValueLike, word: ValueLike = 0) -> Iterator[None]:
             with m.State(state):
-                m.d.comb += [steps.valid.eq(1), steps.payload.action.as_value().eq(action), steps.payload.word.eq(word)]
+                m.d.comb += [steps.valid.eq(1), steps.payload.action.eq(action), steps.payload.word.eq(word)]
                 with m.If(steps.ready):
                     yield
 

@@ -1,7 +1,9 @@
 """The frames of serial_protocol.py, from and to the UART's pins."""
 
+from enum import IntEnum
+
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import crc, data, enum, stream, wiring
+from amaranth.lib import crc, data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from amaranet.hw.boards.serial_protocol import BLOCK_BYTES, END, ESCAPE, ESCAPED_BIT, OPERATION_BITS, Operation
@@ -73,7 +75,7 @@ class FrameReceiver(wiring.Component):
         return m
 
 
-class Action(enum.Enum):
+class Action(IntEnum):
     SEND = 0
     ABSORB = 1
     """The word goes into the CRC alone."""
@@ -115,7 +117,7 @@ class FrameSender(wiring.Component):
                 with m.If(self.steps.valid):
                     m.d.sync += within_frame.eq(1)
                     m.next = "NEXT"
-                    with m.If(offered.action.as_value().matches(Action.DIGEST, Action.FINISH)):
+                    with m.If(offered.action.matches(Action.DIGEST, Action.FINISH)):
                         m.next = "CHECKSUM"
                 with m.Elif(beat_is_due & ~within_frame):
                     m.next = "END"
