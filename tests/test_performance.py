@@ -60,9 +60,17 @@ def test_the_prediction_follows_the_memory(name, memory):
     check_prediction(run_exactly(model(name), **memory).report)
 
 
+def test_the_prediction_follows_reads_and_writes_that_take_turns_on_the_sdram():
+    layers = amaranet.Layers(values := np.random.default_rng(0).integers(-128, 128, (64, 64, 64), np.int8))
+    layers.max_pool(1)
+    report = run_exactly(layers.compile(), values[None], memory_kind="sdram").report
+    assert report["cycles"] > (report["dram_read_bytes"] + report["dram_write_bytes"]) / 2
+    check_prediction(report)
+
+
 def test_mobilenet_is_scheduled_for_the_sdram_of_the_ulx3s():
     report = amaranet.run(model("mobilenet_v2_int8.tflite"), backend="numpy", board="ulx3s").report
-    assert report["memory"]["sdram"] and 6_000_000 < report["predicted_cycles"] < 6_400_000
+    assert report["memory"]["sdram"] and 6_000_000 < report["predicted_cycles"] < 6_500_000
 
 
 def test_the_bandwidth_aim_halves_mobilenets_traffic(tmp_path):

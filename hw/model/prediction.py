@@ -17,8 +17,6 @@ from amaranet.hw.model import timing
 from amaranet.hw.model.sdram import Sdram
 from amaranet.hw.registers import Activity
 
-_TURN_BURSTS = 2
-"""The bursts that a transfer is modelled as asking for at a time."""
 _WAITS = (Activity.WAIT_IMAGE, Activity.WAIT_PARAMETERS, Activity.WAIT_PIPELINE, Activity.WAIT_STORE)
 
 _Process = Iterator[float | tuple[list, int]]
@@ -79,6 +77,9 @@ def _bursts(command: Transfer, config: Config) -> list[tuple[int, int, int]]:
 class _Channel:
     """One direction of the bus."""
 
+    turn_bursts = 2
+    """The bursts that a transfer is modelled as asking for at a time."""
+
     def __init__(self, memory: MemoryTiming, writes: bool) -> None:
         self._before, self._after = (0, memory.latency) if writes else (memory.latency, 0)
         self._beat = 1 / memory.bandwidth
@@ -86,7 +87,7 @@ class _Channel:
         self._issued = self._data_free = 0.0
 
     def request(self, now: float, address: int, words: int, conflicts: bool) -> tuple[float, float]:
-        """When the burst is issued, and when it is done."""
+        """When the next burst can follow it, and when it is done."""
         beat = max(self._beat, timing.BANK_CONFLICTS) if conflicts else self._beat
         self._issued = max(now, self._issued + timing.BURST_GAP, self._in_flight.popleft() + 1)
         self._data_free = max(self._data_free, self._issued + self._before) + words * beat
@@ -97,22 +98,19 @@ class _Channel:
 class _SdramChannel:
     """One direction of a bus to SDRAM, which takes one burst while another waits in line."""
 
-    _HELD = 2
-    """The bursts that the accelerator holds ready meanwhile. No later one can pass them."""
+    turn_bursts = 1
+    """Reads and writes take turns, burst by burst, and each turn costs cycles."""
 
     def __init__(self, memory: MemoryTiming, chip: Sdram, config: Config, writes: bool) -> None:
         self._chip, self._writes, self._beat = chip, writes, memory.beat_cycles(config.axi_bytes)
         self._latency = memory.latency - self._beat + 1
-        self._in_line = deque([0.0] * (self._HELD + 1), self._HELD + 1)
-        self._issued = 0.0
+        self._in_line = 0.0
 
     def request(self, now: float, address: int, words: int, conflicts: bool) -> tuple[float, float]:
-        self._issued = max(now, self._issued + timing.BURST_GAP, self._in_line[0])
         # A write is gathered whole before it gets in line, and is answered as soon as it has.
-        offered = max(self._issued, self._in_line[-1] + (4 if self._writes else 2)) + self._writes * words
-        in_line, ended = self._chip.serve(offered, address, words * self._beat, self._writes)
-        self._in_line.append(in_line)
-        return self._issued, in_line + 2 if self._writes else ended + self._latency
+        offered = max(now, self._in_line + timing.BURST_GAP) + self._writes * words
+        self._in_line, ended = self._chip.serve(offered, address, words * self._beat, self._writes)
+        return self._in_line, self._in_line + 2 if self._writes else ended + self._latency
 
 
 def _channels(memory: MemoryTiming, config: Config) -> list[_Channel | _SdramChannel]:
@@ -176,14 +174,14 @@ class _Machine:
             released = self._released[queue][index][0]
             yield released + timing.TRANSFER_START + timing.STORE_START * (queue == Queue.STORE)
             channels = self._writes if queue == Queue.STORE else self._reads
-            bursts, done = _bursts(command, self._config), 0.0
+            bursts, done, turn = _bursts(command, self._config), 0.0, channels[0].turn_bursts
             last_run = len(bursts) - len(bursts) // (command.inner.times * command.outer.times)
-            for start in range(0, len(bursts), _TURN_BURSTS):
+            for start in range(0, len(bursts), turn):
                 # The splitter takes the next command while it cuts this one's last run.
-                if start <= last_run < start + _TURN_BURSTS:
+                if start <= last_run < start + turn:
                     self._open[queue].append(self.now)
                 conflicts = queue != Queue.PARAMETERS and self.now < self._array_until
-                for port, address, words in bursts[start : start + _TURN_BURSTS]:
+                for port, address, words in bursts[start : start + turn]:
                     issued, arrived = channels[port].request(self.now, address, words, conflicts)
                     done = max(done, arrived)
                 yield issued

@@ -61,6 +61,18 @@ def test_nextpnr_accepts_the_placement_and_routes_it_fast(folder):
     assert "arc:" in (folder / "routed.config").read_text()
 
 
+def test_a_register_in_a_pin_draws_its_driver_across_the_chip(tmp_path):
+    in_pin = "output pin);\n  reg tx;\n  OFS1P3BX sent(.SCLK(clk), .SP(1'b1), .PD(1'b0), .D(tx), .Q(pin));"
+    (tmp_path / "top.v").write_text(EVERY_KIND.replace("output reg tx);", in_pin))
+    (tmp_path / "top.lpf").write_text(PINS.replace('"tx" SITE "L4"', '"pin" SITE "L20"'))
+    map_to_cells(tmp_path, ["top.v"], "top", "ecp5")
+    assert place_and_route(tmp_path, 100, "top.lpf")["fmax_mhz"] > 130
+    cells = cells_in(tmp_path / "placed.json")
+    (pin,) = (cell for cell in cells if cell["type"] == "IOLOGIC")
+    (driver,) = (cell for cell in cells if cell["connections"].get("Q") == pin["connections"]["TXDATA0"])
+    assert pin["attributes"]["BEL"].startswith("X126/") and int(re.match(r"X(\d+)", driver["attributes"]["BEL"])[1]) > 30
+
+
 @pytest.mark.slow
 def test_nextpnr_configures_a_netlist_that_it_reads_again_as_it_did_the_first_time(folder):
     first = ["--json", "netlist.json", "--lpf", "top.lpf", "--write", "once.json", "--textcfg", "once.config"]
