@@ -1,4 +1,4 @@
-"""Scales for a last layer that is read only through a sigmoid.
+"""Ranges and scales for a last layer that gives logits.
 
 Its scores saturate, but a detector's box sizes lie in a few of the same steps. So where the host takes the values
 straight from the layer, a channel that stays inside the range gets a finer scale of its own.
@@ -19,24 +19,44 @@ from amaranet.firmware.format.tensors import QuantParams
 
 LARGEST_LOGIT = 7.0
 """Beyond this a sigmoid is within 0.001 of its limit."""
+_SURE_LOGIT = 5.0
+"""A score of 0.993."""
 _LEAST_RANGE = (-2.0, 3.0)
 """Of a channel, so that what calibration did not see still comes out between 0.12 and 0.95."""
 _SUM_UNITS = (2.0**-18, 0.99)
 """In a channel's steps. Its zero point joins its bias, and must neither overflow that nor be lost in its rounding."""
 
 
-def logit_layers(plan: Plan) -> list[Node]:
+def _last_layers(plan: Plan) -> Iterator[Node]:
     layers = (node for node in plan.placed if has_constant_weights(plan.network, node))
-    last = (node for node in layers if node.output in plan.rounded and node.output not in plan.inner)
-    return [node for node in last if _is_logit(plan.network, node.output)]
+    return (node for node in layers if node.output in plan.rounded and node.output not in plan.inner)
 
 
-def _ends(network: Network, name: str) -> Iterator[Node | None]:
+def logit_layers(plan: Plan) -> list[Node]:
+    return [node for node in _last_layers(plan) if _is_logit(plan.network, node.output)]
+
+
+def with_room_for_scores(plan: Plan, ranges: Mapping[str, Range]) -> dict[str, Range]:
+    """A detector's scores say "nothing" nearly everywhere, and calibration may hold no object that it is sure of.
+
+    So a last map that goes below the lowest logit reaches a sure one too, which costs it less than a bit.
+    """
+    wider = {}
+    for node in _last_layers(plan):
+        (low, high), ends = ranges[node.output], list(_ends(plan.network, node.output, past_joins=True))
+        are_scores = low < -LARGEST_LOGIT and all(end is None or end.op == "Sigmoid" for end in ends)
+        if are_scores and prod(plan.network.shape(node.output)[2:]) > 1:
+            wider[node.output] = low, max(high, _SURE_LOGIT)
+            wider |= {end.output: (0.0, 1.0) for end in ends if end and end.output in ranges}
+    return {**ranges, **wider}
+
+
+def _ends(network: Network, name: str, past_joins: bool = False) -> Iterator[Node | None]:
     """What reads this value once it has been moved about. None stands for an output."""
     yield from [None] * (name in network.outputs)
     for node in network.readers(name):
-        if only_moves(network, node):
-            yield from (end for part in node.outputs for end in _ends(network, part))
+        if only_moves(network, node) or (past_joins and node.op == "Concat"):
+            yield from (end for part in node.outputs for end in _ends(network, part, past_joins))
         else:
             yield node
 

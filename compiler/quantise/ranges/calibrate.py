@@ -9,7 +9,7 @@ import numpy as np
 from amaranet.compiler.ops import has_constant_weights, is_deep, operator_of
 from amaranet.compiler.quantise.compensation import Windows
 from amaranet.compiler.quantise.functions import function_after
-from amaranet.compiler.quantise.logits import LARGEST_LOGIT, heads, logit_layers
+from amaranet.compiler.quantise.logits import LARGEST_LOGIT, heads, logit_layers, with_room_for_scores
 from amaranet.compiler.quantise.plan import Plan
 from amaranet.compiler.quantise.qparams import choose_qparams, qparams_for
 from amaranet.compiler.quantise.ranges import methods
@@ -89,6 +89,7 @@ def calibrate(plan: Plan, data: Data, method: str, settled: Collection[str] = ()
         ranges[name] = _CLASS_HEADROOM * ranges[name][0], _CLASS_HEADROOM * ranges[name][1]
     for name, bound in data.extremes(plan.network, plan.rounded):
         ranges[name] = min(ranges[name][0], float(bound.min())), max(ranges[name][1], float(bound.max()))
+    ranges = with_room_for_scores(plan, ranges)
     for node in logit_layers(plan):
         low, high = ranges[node.output]
         ranges[node.output] = max(low, -LARGEST_LOGIT), min(high, LARGEST_LOGIT)

@@ -36,6 +36,25 @@ def plain(net, frame, method):
     return Compilation(net.model(), data=data, method=method, demands=Demands("int8")).checked.quantisation
 
 
+@pytest.mark.parametrize("vector_units", [True, False])
+@pytest.mark.parametrize("sigmoid", [True, False])
+@pytest.mark.parametrize("joined", [True, False])
+def test_a_score_may_be_surer_than_any_in_calibration(joined, sigmoid, vector_units):
+    """The logit is 14 times one channel's lead over the other, less 12. Calibration's largest is about 0.5."""
+    frames = np.random.default_rng(0).uniform(0, 0.9, (8, 1, 2, 8, 8)).astype(np.float32)
+    frames[..., 0, 0], sure = 1.2, frames[0].copy()
+    sure[0, :, 2, 2] = 1.2, 0
+    net = Net(None)
+    x = net.raw_input(sure)
+    weights = np.array([14.0, -14]).reshape(1, 2, 1, 1)
+    heads = [net.op("Conv", x, weights, [-12.0], strides=[stride] * 2) for stride in (1, 2)]
+    heads = [net.op("Concat", *(net.op("Reshape", it, [1, 1, -1]) for it in heads), axis=2)] if joined else heads
+    model = net.model(*(net.op("Sigmoid", it) if sigmoid else it for it in heads))
+    graph = build_graph(model, calibration=lambda _: [{x: frame} for frame in frames], vector_units=vector_units)
+    for values in run_graph(graph, net.feeds)[0].values():
+        assert values.max() == (pytest.approx(0.992, abs=0.005) if sigmoid else pytest.approx(4.8, abs=0.15))
+
+
 def two_layers():
     net = Net(None)
     net.conv(net.op("Relu", net.conv(net.input(1, 3, 32, 32), 8)), 4)
