@@ -133,10 +133,10 @@ class _Model:
         return {"heads": self._out.table(map(self._head, stored.heads))} | {name: settings[name] or 0 for name in names}
 
     def _head(self, head: Head) -> rows.HeadRow:
-        box, scores, others = self._part(head.box), self._part(head.scores), map(self._part, head.others)
-        (anchors,) = self._out.pieces(head.anchors)
-        rest = self._out.table(others), head.traits, Span(anchors.offset, anchors.count // 4)
-        return rows.HeadRow(head.form, *head.grid, head.stride, head.anchor, box, scores, *rest)
+        box, scores = self._part(head.box), self._part(head.scores)
+        others, (stored,) = self._out.table(map(self._part, head.others)), self._out.pieces(head.anchors)
+        anchors = Span(stored.offset, stored.count // 4)
+        return rows.HeadRow(head.form, *head.grid, head.stride, head.anchor, box, scores, others, head.traits, anchors)
 
     def _part(self, part: Part) -> rows.PartRow:
         scales = self._out.table(rows.ScaleRow(*scale) for scale in part.scales)
