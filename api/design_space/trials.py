@@ -1,6 +1,6 @@
 """What a worker finds out about one model on one configuration, at three costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 from amaranet.base.errors import InputError
@@ -11,6 +11,7 @@ from amaranet.compiler.schedule.costs import Goal
 from amaranet.compiler.schedule.search import tile_stage
 from amaranet.firmware.runtime import Blobs, run_frames
 from amaranet.hw.config import Config
+from amaranet.hw.memory_timing import STANDARD_MEMORY
 from amaranet.ir.graph import Graph, Subgraph
 from amaranet.jobs.options import Options
 from amaranet.jobs.report import make_report
@@ -64,7 +65,8 @@ class Trials:
 
 def _layer_by_layer(graph: Graph, goal: Goal) -> int:
     """The scheduler's score with nothing fused, on one core: good for ranking, at a tenth of a compile's time."""
-    total = 0.0
+    # On SDRAM, the traffic that fusion would have saved outweighs all that tells the arrays apart.
+    goal, total = replace(goal, memory=STANDARD_MEMORY) if goal.memory.sdram else goal, 0.0
     for segment in graph.segments:
         if isinstance(segment, Subgraph):
             times = graph.max_regions if any(port.blob.per_region for port in segment.inputs) else 1

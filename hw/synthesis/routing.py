@@ -6,13 +6,16 @@ import re
 from pathlib import Path
 from typing import Any
 
+from amaranet.base.errors import ToolError
 from amaranet.base.files import write_bytes
 from amaranet.hw.synthesis.netlist import Cell
-from amaranet.hw.synthesis.tools import run_tool
+from amaranet.hw.synthesis.tools import StalledError, run_tool
 
 _SCRATCH = ("planned.json", "packed.json", "packed.sdf")
 ROUTING_PRODUCTS = (*_SCRATCH, "packing.log", "placed.json", "nextpnr.log", "timing.json")
 PART = ("--85k", "--package", "CABGA381", "--speed", "6")
+_PLACEMENTS = 3
+"""Now and then one leaves a few wires that the router would fight over for ever."""
 _MADE_UP = re.compile(r"(?<=.)(_(TRELLIS|LUT4|CCU2C|PFUMX|L6MUX21)_|\$).*")
 """Yosys names a cell after a signal, and then after every cell between the two."""
 
@@ -31,18 +34,24 @@ def place_and_route(folder: Path, clock_mhz: float, pins: str | None = None) -> 
     packing = ["--json", "planned.json", "--pack-only", "--write", "packed.json", "--sdf", "packed.sdf"]
     run_tool("nextpnr", [*job, *packing, *(["--lpf", pins] if pins else [])], folder, "packing")
 
-    netlist, top = _read(folder / "packed.json")
-    with (folder / "packed.sdf").open() as sdf:
-        place(top["cells"], sdf)
-    write_bytes(folder / "placed.json", json.dumps(readable_again(netlist)).encode())
-    for name in _SCRATCH:
-        (folder / name).unlink()
     # This placer moves nothing that has a site, but it checks them all, and shares out the DSP blocks' enables.
     checking = ["--json", "placed.json", "--no-pack", "--placer", "sa", "--starttemp", "0"]
     # router2 is quicker, but it strings a net's loads one after another, which costs a third of the clock.
     routing = ["--router", "router1", "--report", "timing.json", *(["--textcfg", "routed.config"] if pins else [])]
-    run_tool("nextpnr", [*job, *checking, *routing], folder)
-    return _clock(json.loads((folder / "timing.json").read_text()))
+    for seed in range(1, _PLACEMENTS + 1):
+        netlist, top = _read(folder / "packed.json")
+        with (folder / "packed.sdf").open() as sdf:
+            place(top["cells"], sdf, seed)
+        write_bytes(folder / "placed.json", json.dumps(readable_again(netlist)).encode())
+        try:
+            run_tool("nextpnr", [*job, *checking, *routing], folder, may_stall=True)
+        except StalledError:
+            _log.info("The router is stuck on placement %d of %d", seed, _PLACEMENTS)
+            continue
+        for name in _SCRATCH:
+            (folder / name).unlink()
+        return _clock(json.loads((folder / "timing.json").read_text()))
+    raise ToolError(f"nextpnr could route none of {_PLACEMENTS} placements; choose a smaller configuration")
 
 
 def readable_again(netlist: Cell) -> Cell:

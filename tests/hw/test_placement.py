@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from amaranet.base.errors import ToolError
-from amaranet.hw.synthesis import map_to_cells
+from amaranet.hw.synthesis import map_to_cells, routing, tools
 from amaranet.hw.synthesis.routing import PART, place_and_route, readable_again
 from amaranet.hw.synthesis.tools import run_tool
 
@@ -70,7 +70,25 @@ def test_a_register_in_a_pin_draws_its_driver_across_the_chip(tmp_path):
     cells = cells_in(tmp_path / "placed.json")
     (pin,) = (cell for cell in cells if cell["type"] == "IOLOGIC")
     (driver,) = (cell for cell in cells if cell["connections"].get("Q") == pin["connections"]["TXDATA0"])
-    assert pin["attributes"]["BEL"].startswith("X126/") and int(re.match(r"X(\d+)", driver["attributes"]["BEL"])[1]) > 30
+    assert (
+        pin["attributes"]["BEL"].startswith("X126/") and int(re.match(r"X(\d+)", driver["attributes"]["BEL"])[1]) > 30
+    )
+
+
+def test_a_router_that_is_stuck_gets_other_placements_and_is_then_given_up(folder, monkeypatch):
+    def stuck_router(name, arguments, folder, *log_name, may_stall=False):
+        if may_stall:
+            placements.add((folder / "placed.json").read_text())
+            name, arguments = "sleeper", []
+        run_tool(name, arguments, folder, *log_name, may_stall=may_stall)
+
+    placements = set()
+    monkeypatch.setitem(tools._ENTRY_POINTS, "sleeper", ("select", "select([], [], []) or print"))
+    monkeypatch.setattr(tools, "_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(routing, "run_tool", stuck_router)
+    with pytest.raises(ToolError, match="could route none of 3 placements"):
+        place_and_route(folder, 100, "top.lpf")
+    assert len(placements) == 3
 
 
 @pytest.mark.slow

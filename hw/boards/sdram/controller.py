@@ -70,14 +70,19 @@ def controller_verilog(clock_mhz: float, read_latency: int) -> str:
     phy = PhySettings("GENSDRPHY", "SDR", databits=16, dfi_databits=16, nphases=1, rdphase=0, wrphase=0, **latencies)
     # Precharging ahead would lengthen the slowest path, and a long queue gains nothing with one port.
     settings = ControllerSettings(cmd_buffer_depth=4, cmd_buffer_buffered=True, with_auto_precharge=False)
-    timed, top = Chip(clock_mhz * 1e6, "1:1"), migen.Module()
-    controller = LiteDRAMController(phy, timed.geom_settings, timed.timing_settings, clock_mhz * 1e6, settings)
-    crossbar = LiteDRAMCrossbar(controller.interface)
-    top.submodules += controller, crossbar
+    timed = Chip(clock_mhz * 1e6, "1:1")
 
-    theirs, signals = {"port": crossbar.get_port(), "dfi": controller.dfi.p0}, set()
-    for (side, *path), _, _ in _PORTS.flatten(_PORTS.create()):
-        signal = reduce(getattr, path, theirs[side])
-        signal.name_override = "_".join([side, *path])
+    # Migen names the signals after this class.
+    class Sdram(migen.Module):
+        def __init__(self) -> None:
+            controller = LiteDRAMController(phy, timed.geom_settings, timed.timing_settings, timed.clk_freq, settings)
+            crossbar = LiteDRAMCrossbar(controller.interface)
+            self.submodules += controller, crossbar
+            self.port, self.dfi = crossbar.get_port(), controller.dfi.p0
+
+    top, signals = Sdram(), set()
+    for path, _, _ in _PORTS.flatten(_PORTS.create()):
+        signal = reduce(getattr, path, top)
+        signal.name_override = "_".join(path)
         signals.add(signal)
     return str(convert(top, signals, MODULE))

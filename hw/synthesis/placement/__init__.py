@@ -20,13 +20,13 @@ def plan(cells: Mapping[str, Cell]) -> None:
         cells[name]["attributes"][_PLANNED] = f"{x:.0f},{y:.0f}"
 
 
-def place(cells: Mapping[str, Cell], sdf: Iterable[str]) -> None:
+def place(cells: Mapping[str, Cell], sdf: Iterable[str], seed: int) -> None:
     """After packing: gives each cell its site."""
     names, clusters = find_clusters(cells)
     pins = pin_places(cells)
     wires, paths = read_delays(sdf, [*names, *pins])
     planned = np.array([cells[name]["attributes"].get(_PLANNED, "nan,nan").split(",") for name in names], float)
-    places = anneal(clusters, wires, paths, planned, list(pins.values()))
+    places = anneal(clusters, wires, paths, planned, list(pins.values()), seed)
     for name, layer, (column, row) in zip(names, clusters.layer, places.tolist(), strict=True):
         # With NEXTPNR_BEL, the router would take a carry's or a RAM's LUT for one whose inputs it may swap.
         cells[name]["attributes"]["BEL"] = site_name(layer, column, row)

@@ -1,7 +1,7 @@
 """Simulated annealing, in which the wires of the latest paths pull hardest.
 
 First the logic may overlap, so that long carry chains can pass each other. Then every cell has a slot of its own.
-The random numbers are the same each time, and so is the placement.
+The same seed gives the same placement.
 """
 
 from collections.abc import Sequence
@@ -56,7 +56,12 @@ _CONVEXITY = 0.1
 
 
 def anneal(
-    clusters: Clusters, wires: Wires, paths: Paths, planned: NDArray[np.float64], pins: Sequence[tuple[int, int]] = ()
+    clusters: Clusters,
+    wires: Wires,
+    paths: Paths,
+    planned: NDArray[np.float64],
+    pins: Sequence[tuple[int, int]],
+    seed: int,
 ) -> Integers:
     """Each cell's column and row. `planned` has the tiles to start from, where they are known.
 
@@ -66,7 +71,7 @@ def anneal(
     for layer, kind in enumerate(LAYERS):
         check_room(kind, int((clusters.layer == layer).sum()), int((chip[layer] == FREE).sum()))
     at_the_edge = [np.minimum(pin, np.subtract(chip.shape[:0:-1], 1)) for pin in pins]
-    layout = moves.new_layout(chip, np.vstack([_starts(clusters, planned, chip), *at_the_edge]))
+    layout = moves.new_layout(chip, np.vstack([_starts(clusters, planned, chip), *at_the_edge]), seed)
     offsets = np.moveaxis(np.indices(chip[0, :, ::SLOTS].shape, float), 0, -1)
     by_distance, costs = wire_ns(offsets.sum(axis=-1)), wire_ns(offsets @ (UPRIGHT_COST, 1))
     springs, wire_of_spring = _springs(clusters, len(pins), wires, costs + _CONVEXITY * costs**2)

@@ -248,5 +248,5 @@ def sweep(layout: Layout, clusters: Clusters, springs: Springs, bins: Bins, temp
     return made
 
 
-def new_layout(chip: Integers, places: Integers) -> Layout:
-    return Layout(chip, np.tile(places, 2).astype(np.int32), np.zeros(_MOST_DISPLACED, np.int32), np.array([1]))
+def new_layout(chip: Integers, places: Integers, seed: int) -> Layout:
+    return Layout(chip, np.tile(places, 2).astype(np.int32), np.zeros(_MOST_DISPLACED, np.int32), np.array([seed]))
