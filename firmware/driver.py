@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
+from threading import Lock
 from typing import Any, Protocol, runtime_checkable
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +40,7 @@ _CAUSES = {
     Cause.ILLEGAL_COMMAND: "a command is illegal",
     Cause.WATCHDOG: "the accelerator hung, and its watchdog stopped it",
 }
-STOPPING_CYCLES = 100_000
+_STOPPING_CYCLES = 100_000
 
 Collected = tuple[list[int], list[bytes]]
 """The values of some registers, and the content of some spans of memory."""
@@ -111,8 +113,34 @@ def read_config(device: Device) -> Config:
     return replace(config, vector_units=vector_units == 1)
 
 
+def stop_earlier_run(device: Device) -> None:
+    """A start is ignored while the accelerator is busy, and the earlier run's interrupt would then pass for its own."""
+    status, control = unpack(Status, device.read_register(REGISTERS["STATUS"].offset)), REGISTERS["CONTROL"].offset
+    if status.busy:
+        device.write_register(REGISTERS["INTERRUPT_ENABLE"].offset, 1)
+        device.write_register(control, pack(Control(stop=True)))
+        device.wait_for_interrupt(_STOPPING_CYCLES)
+    if status.busy or status.interrupt:
+        device.write_register(control, pack(Control(acknowledge=True)))
+
+
+@dataclass(eq=False)
+class _Occupancy:
+    """What the drivers of one device share."""
+
+    lock: Lock = field(default_factory=Lock)
+    ticket: object = None
+    """Of the driver whose program has the memory."""
+    is_intact: bool = False
+    """False once a load or a run has been cut short."""
+
+
+_occupancies: "WeakValueDictionary[int, _Occupancy]" = WeakValueDictionary()
+"""By the `id` of a device, which need not be hashable. Its drivers keep both alive."""
+
+
 class Driver:
-    """Checks that the device suits the program, and loads it.
+    """Checks that the device suits the program, and loads it; again if another driver has used the device since.
 
     A run is given up after `patience` cycles for each step that its segment has to take. `spare_bytes`
     follow the accelerator's memory in the same allocation, out of its reach.
@@ -122,15 +150,30 @@ class Driver:
         self._device, self._program, self._patience = device, program, patience
         self._state = ModelState(program.states, program.reset_every)
         self._cores = range(program.config.cores)
-        config = read_config(device)
-        if differences := program.other_sizes(config):
-            raise InputError(f"{program.name} was compiled for other hardware: here {'; '.join(differences)}")
-        program.check_features(config, "the device")
-        self._write("BASE", device.allocate(program.memory_bytes + spare_bytes))
+        self._spare_bytes, self._ticket = spare_bytes, object()
+        self._occupancy = _occupancies.setdefault(id(device), _Occupancy())
+        with self._occupancy.lock:
+            config = read_config(device)
+            if differences := program.other_sizes(config):
+                raise InputError(f"{program.name} was compiled for other hardware: here {'; '.join(differences)}")
+            program.check_features(config, "the device")
+            self._load()
+
+    def _load(self) -> None:
+        device, program, occupancy = self._device, self._program, self._occupancy
+        stop_earlier_run(device)
+        occupancy.is_intact = False
+        if occupancy.ticket is not self._ticket:
+            # An allocation that fails may have freed the last one.
+            occupancy.ticket = None
+            self._base = device.allocate(program.memory_bytes + self._spare_bytes)
+            occupancy.ticket = self._ticket
+        self._write("BASE", self._base)
         self._write("SIZE", program.memory_bytes)
         self._write("INTERRUPT_ENABLE", 1)
         load = device.load if isinstance(device, RemoteDevice) else device.write_memory
         load(program.image_offset, program.image)
+        occupancy.is_intact = True
 
     @property
     def state(self) -> dict[str, np.ndarray]:
@@ -156,8 +199,16 @@ class Driver:
 
     def run_segment(self, index: int, frames: Sequence[Tensors]) -> tuple[list[Tensors], CounterValues]:
         """One start of an accelerator segment, on as many frames, regions or sequences as one of its launches takes."""
-        segment = self._program.segments[index]
+        segment, occupancy = self._program.segments[index], self._occupancy
         assert isinstance(segment, AcceleratorSegment)
+        with occupancy.lock:
+            if self._spare_bytes and occupancy.ticket is not self._ticket:
+                raise InputError(f"another program has taken the device's memory since {self._program.name} was loaded")
+            if occupancy.ticket is not self._ticket or not occupancy.is_intact:
+                self._load()
+            return self._launch(segment, frames)
+
+    def _launch(self, segment: AcceleratorSegment, frames: Sequence[Tensors]) -> tuple[list[Tensors], CounterValues]:
         launch = segment.launch_for(len(frames))
         assert len(frames) <= launch.items
         for frame, tensors in enumerate(frames):
@@ -166,6 +217,7 @@ class Driver:
         for core, queue in product(self._cores, Queue):
             self._write(f"{queue.name}_ADDRESS", launch.cores[core][queue].offset, core)
             self._write(f"{queue.name}_LENGTH", len(launch.cores[core][queue].layers), core)
+        self._occupancy.is_intact = False
         self._write("CONTROL", pack(Control(start=True)))
         names = ("READ_BYTES", "WRITE_BYTES", *(f"{activity.name}_CYCLES" for activity in Activity))
         counters = [REGISTERS["CYCLES"], *(core_register(name, core) for name in names for core in self._cores)]
@@ -188,10 +240,11 @@ class Driver:
         if (collected := _collect(self._device, limit, [REGISTERS["STATUS"].offset, *registers], spans)) is None:
             executing = self._describe_progress(segment, launch)
             self._write("CONTROL", pack(Control(stop=True)))
-            self._device.wait_for_interrupt(STOPPING_CYCLES)
+            self._device.wait_for_interrupt(_STOPPING_CYCLES)
             self._write("CONTROL", pack(Control(acknowledge=True)))
             raise HardwareError(f"the run had not ended after {limit:,} cycles, and was stopped at {executing}")
         self._write("CONTROL", pack(Control(acknowledge=True)))
+        self._occupancy.is_intact = True
         (status, *values), contents = collected
         if not unpack(Status, status).done:
             fault = unpack(Fault, self._read("FAULT"))

@@ -1,18 +1,24 @@
 """A board behind the UART bridge."""
 
+import logging
 import struct
 import zlib
 from collections.abc import Sequence
 
 from amaranet.base.errors import InputError
-from amaranet.firmware.driver import STOPPING_CYCLES, Collected
+from amaranet.firmware.driver import Collected, stop_earlier_run
 from amaranet.firmware.serial_link import Request, SerialLink, blocks_of
 from amaranet.hw.boards import serial_protocol as protocol
 from amaranet.hw.boards.serial_protocol import Operation
-from amaranet.hw.fields import pack, unpack
-from amaranet.hw.registers import REGISTERS, Control, Status
+from amaranet.hw.registers import REGISTERS
 
 _WORD = struct.Struct("<I")
+_BOARD_WORDS = range(protocol.BOARD_ADDRESS, protocol.BOARD_ADDRESS + 12)
+_ID_REGISTERS = range(protocol.REGISTERS_ADDRESS, protocol.REGISTERS_ADDRESS + REGISTERS["CONTROL"].offset)
+"""They never change, so they are read once."""
+_BYTES_A_SECOND = protocol.BAUD // 10
+
+_log = logging.getLogger(__name__)
 
 
 class SerialDevice:
@@ -21,8 +27,8 @@ class SerialDevice:
     def __init__(self, port: str) -> None:
         self._name, self.link = port, SerialLink(port)
         try:
-            (about,) = self._read([range(protocol.BOARD_ADDRESS, protocol.BOARD_ADDRESS + 12)])
-            self._stop_earlier_run()
+            about, self._identity = self._read([_BOARD_WORDS, _ID_REGISTERS])
+            stop_earlier_run(self)
         except BaseException:
             self.close()
             raise
@@ -33,6 +39,8 @@ class SerialDevice:
         self.link.close()
 
     def read_register(self, offset: int) -> int:
+        if offset < len(self._identity):
+            return _WORD.unpack_from(self._identity, offset)[0]
         return _WORD.unpack(self.read_memory(protocol.REGISTERS_ADDRESS + offset, _WORD.size))[0]
 
     def write_register(self, offset: int, value: int) -> None:
@@ -60,7 +68,10 @@ class SerialDevice:
         return self.collect(cycles, (), ()) is not None
 
     def load(self, offset: int, content: bytes) -> None:
-        for block in self.differing_blocks(offset, content):
+        blocks = self.differing_blocks(offset, content)
+        if (size := sum(map(len, blocks))) > _BYTES_A_SECOND:
+            _log.info("Sending %.1f MB to the board, which takes about %d s", size / 1e6, round(size / _BYTES_A_SECOND))
+        for block in blocks:
             self.write_memory(block.start, content[block.start - offset : block.stop - offset])
         self.link.exchange()
 
@@ -91,15 +102,6 @@ class SerialDevice:
             if zlib.crc32(view[block.start - offset : block.stop - offset]) != digest
         ]
         return differing + blocks_of(offset + whole_words, offset + len(content), protocol.DIGEST_BYTES)
-
-    def _stop_earlier_run(self) -> None:
-        """A host that died may have left one, whose interrupt would pass for that of ours."""
-        control = REGISTERS["CONTROL"].offset
-        if unpack(Status, self.read_register(REGISTERS["STATUS"].offset)).busy:
-            self.write_register(REGISTERS["INTERRUPT_ENABLE"].offset, 1)
-            self.write_register(control, pack(Control(stop=True)))
-            self.wait_for_interrupt(STOPPING_CYCLES)
-        self.write_register(control, pack(Control(acknowledge=True)))
 
     def _read(self, spans: Sequence[range]) -> list[bytes]:
         answers = self._exchange(spans) if any(spans) else [b"" for _ in spans]

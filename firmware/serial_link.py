@@ -71,7 +71,7 @@ class SerialLink:
             import serial
         except ImportError:
             raise ToolError("a serial device needs Amaranet's `serial` extra: pip install pyserial") from None
-        self._name, self._unread, self._noise = name, b"", 0
+        self._name, self._unread, self._noise, self._has_answered = name, b"", 0, False
         self._posted: list[Request] = []
         self._sequence: int | None = None
         """What the bridge expects, if that is known."""
@@ -157,6 +157,8 @@ class SerialLink:
                         if (reply.operation, reply.address) == (operation, mark):
                             return reply.sequence
                         replies.append(reply)
+        if self._has_answered:
+            raise HardwareError(f"{self._name}: the board no longer answers; check its cable and its power")
         raise HardwareError(
             f"{self._name}: the board does not answer; is Amaranet's bitstream loaded, and built by this version?"
         )
@@ -165,7 +167,7 @@ class SerialLink:
         self._noise += len(received) - received.count(_END)
         *frames, self._unread = (self._unread + received).split(_END)
         if replies := [reply for reply in map(_reply, frames) if reply]:
-            self._noise = 0
+            self._noise, self._has_answered = 0, True
         elif self._noise > _MOST_NOISE_BYTES:
             raise HardwareError(
                 f"{self._name}: what answers there is not Amaranet's UART bridge, or was built by another version"

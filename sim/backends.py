@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from multiprocessing import Pipe
+from time import perf_counter
 
 from amaranet.base.errors import AmaranetError, ToolError
 from amaranet.firmware.driver import Device, Driver
@@ -66,7 +67,12 @@ def cocotb_backend(program: Program, timing: MemoryTiming) -> Iterator[RunSegmen
 
 def board_backend(program: Program, board: Device) -> RunSegment:
     driver = Driver(board, program)
-    return lambda index, frames, _: SegmentRun(*driver.run_segment(index, frames), recordings=(), seconds=0.0)
+
+    def run_segment(index: int, frames: Sequence[Tensors], _: OnProgress) -> SegmentRun:
+        began = perf_counter()
+        return SegmentRun(*driver.run_segment(index, frames), recordings=(), seconds=perf_counter() - began)
+
+    return run_segment
 
 
 RTL_BACKENDS = {"cocotb": cocotb_backend, "verilator": verilator_backend}

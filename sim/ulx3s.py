@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tty
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -17,6 +17,7 @@ from pathlib import Path
 from amaranth.lib.wiring import In
 
 from amaranet.base.errors import AmaranetError
+from amaranet.base.subprocesses import ProcessGroup
 from amaranet.hw.boards import serial_protocol, ulx3s
 from amaranet.hw.boards.catalogue import config_for
 from amaranet.hw.boards.sdram.pins import CLOCKINGS
@@ -45,13 +46,8 @@ class SimulatedBoard:
         period = 1000 / (self.config.clock_mhz * (1 + clock_error))
         cycles_a_bit = 1e9 / period / (serial_protocol.BAUD * (1 + baud_error))
         arguments = cycles_a_bit, period, period * CLOCKINGS[self.config.clock_mhz].phase / 360, round_trip_ns
-        with terminal() as (far_end, port):
-            process = subprocess.Popen([self.simulator, *map(str, arguments)], stdin=far_end, stdout=far_end)
-            try:
-                yield port, process
-            finally:
-                process.kill()
-                process.wait()
+        with terminal() as (far_end, port), closing(ProcessGroup()) as group:
+            yield port, group.start([str(self.simulator), *map(str, arguments)], stdin=far_end, stdout=far_end)
 
 
 def build_board(config: Config, surroundings: Mapping[str, str] | None = None) -> SimulatedBoard:

@@ -72,11 +72,17 @@ def _show_measurement(report: Report) -> None:
     verdict = "bit-exact with" if report["bit_exact"] else "DIFFERENT FROM"
     say(f"RTL ({one_line(report['config'])}, {report['backend']}): {verdict} the NumPy reference.")
     usage = f"{report['utilisation']:.1%} of {report['macs_per_cycle']} MACs a cycle"
-    _show_speed(report, report["cycles"], f"{report['cycles']:,} cycles{frames}, {usage}")
-    say(
-        f"DRAM: {report['dram_read_bytes']:,} bytes read, {report['dram_write_bytes']:,} written. "
-        f"Simulated in {report['sim_seconds']:.2f} s."
-    )
+    cycles = f"{report['cycles']:,} cycles{frames}, {usage}"
+    traffic = f"DRAM: {report['dram_read_bytes']:,} bytes read, {report['dram_write_bytes']:,} written."
+    if report["backend"] != "device":
+        _show_speed(report, report["cycles"], cycles)
+        say(f"{traffic} Simulated in {report['sim_seconds']:.2f} s.")
+        return
+    count, clock = report["frames"], report["clock_mhz"]
+    say(f"{cycles}: {report['cycles'] / clock / 1000 / count:,.3g} ms a frame at {clock:g} MHz.")
+    if seconds := (report["device_seconds"] + report["host_seconds"]) / count:
+        say(f"With the link and the host, a frame took {1000 * seconds:,.2f} ms: {1 / seconds:,.1f} frames a second.")
+    say(traffic)
 
 
 def show_prediction(report: Report) -> None:

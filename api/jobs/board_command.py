@@ -34,7 +34,9 @@ _ONLY_RUN = "Without its dependencies, Amaranet has only `run`, for a compiled p
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. {_ONLY_RUN} See `python3 -m amaranet run --help`.")
+        raise InputError(
+            f"{message}. {_ONLY_RUN} See `python3 -m amaranet run --help`, and python3 -m amaranet.doctor."
+        )
 
 
 def _parser() -> argparse.ArgumentParser:

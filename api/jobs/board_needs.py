@@ -22,6 +22,7 @@ def warn_of_runtimes(name: str, segments: Iterable[object], board: str) -> None:
         for runtime, operators in beyond_numpy(segments).items():
             message = (
                 f"{name} needs {runtime} for {', '.join(operators)}, and PYNQ on the {board} does not have it. "
-                "Install it there, or cut the model before those with --outputs; `amaranet check` lists the nodes"
+                "Cut the model before those with --outputs, which `amaranet check` lists, or install it there; "
+                "PyPI has it for a 64-bit processor alone"
             )
             warnings.warn(message, AmaranetWarning, stacklevel=1)

@@ -20,6 +20,7 @@ from amaranet.firmware.format.program import Program, load_program
 from amaranet.firmware.runtime import Accelerate, run_frames, step_frame
 from amaranet.firmware.state import ModelState
 from amaranet.hw.config import Config
+from amaranet.jobs.board_needs import warn_of_memory
 from amaranet.jobs.frame_loop import FrameLoop, Work
 from amaranet.jobs.frame_results import FramePath, FrameResult, Outputs
 from amaranet.jobs.inputs import (
@@ -233,6 +234,8 @@ def _adjust(program: Program, name: str, options: Options, board: Board | None) 
     config = options.hardware.chosen(program.config)
     if differences := program.other_sizes(config):
         raise InputError(f"{name}: was compiled for other hardware: in {config.name}, {'; '.join(differences)}")
+    if options.hardware.board:
+        warn_of_memory(name, program.memory_bytes, options.hardware.board)
     program.check_features(config, f"the configuration {config.name!r}" if board is None else "the device")
     return replace(program, config=config)
 

@@ -54,7 +54,8 @@ def make_report(program: Program, memory: MemoryTiming, frames: int, backend: st
         "memory": asdict(memory),
         "bit_exact": not (measured and measured.mismatch),
         "mismatch": str(measured.mismatch) if measured and measured.mismatch else None,
-        "sim_seconds": measured.seconds if measured else 0.0,
+        "sim_seconds": measured.seconds if measured and backend != "device" else 0.0,
+        "device_seconds": measured.seconds if measured and backend == "device" else None,
         "segments": list(_segments(program, frames, executor)),
         "layers": layers,
     }

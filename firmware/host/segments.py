@@ -73,7 +73,7 @@ def _cached_session(model: bytes) -> Any:
     if lacking := (session := NumpySession(model)).lacking:
         raise ToolError(
             f"this program's host segments have {', '.join(lacking)}, for which NumPy alone is not enough: "
-            "pip install onnxruntime, or cut the model before them with --outputs"
+            "cut the model before them with --outputs or, on a 64-bit processor, pip install onnxruntime"
         )
     return session
 

@@ -68,7 +68,7 @@ BUDGETS = {
     "ulx3s": Budget(
         "ecp5",
         {"lut": 83_640, "ff": 83_640, "dsp": 156, "bram": 208},
-        {"lut": 2500, "ff": 2500, "bram": 4},
+        {"lut": 2100, "ff": 1400, "bram": 4},
         axi_bytes=16,
         cores=1,
         memory_bytes=sdram_chip.BYTES,

@@ -94,7 +94,7 @@ class ZynqBoard:
 
 
 ZYNQ_BOARDS = {
-    board.name: board
+    board.name.lower(): board
     for board in (
         ZynqBoard("pynq-z2", "xc7z020clg400-1", XC7Z020, "xc7z020", ddr_mib=512, crystal_mhz=50, pool_mib=120),
         ZynqBoard("zedboard", "xc7z020clg484-1", XC7Z020, "xc7z020", ddr_mib=512),

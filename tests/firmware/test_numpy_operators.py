@@ -196,7 +196,9 @@ def test_compile_says_if_the_boards_memory_is_too_small(monkeypatch):
     net = Net()
     net.round(net.conv(net.input(1, 3, 4, 4), 4))
     with pytest.warns(AmaranetWarning, match="bytes of memory, and the ulx3s's bitstream has 256"):
-        amaranet.compile(net.model(), board="ulx3s")
+        program = amaranet.compile(net.model(), board="ulx3s")
+    with pytest.warns(AmaranetWarning, match="bitstream has 256"):
+        amaranet.run(program, net.feeds, board="ulx3s", backend="numpy")
 
 
 def noise(blob, random):

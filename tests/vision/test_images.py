@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, TiffImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 
 from amaranet.base.errors import InputError
 from amaranet.vision.inputs.images import check_image, read_image, upright_size
@@ -225,3 +225,10 @@ def test_an_image_without_pixels_is_refused(tmp_path):
     for image, message in ((unread, "was closed"), (Image.new("RGB", (0, 4)), "no pixels")):
         with pytest.raises(InputError, match=message):
             read_image(image)
+
+
+def test_a_16_bit_png_is_read_as_older_releases_of_pillow_open_it(tmp_path, monkeypatch):
+    Image.fromarray(GREY * np.uint16(257)).save(tmp_path / "deep.png")
+    monkeypatch.setitem(PngImagePlugin._MODES, (16, 0), ("I", "I;16B"))
+    assert Image.open(tmp_path / "deep.png").mode == "I"
+    np.testing.assert_array_equal(read_both_ways(tmp_path / "deep.png"), GREY_AS_RGB)

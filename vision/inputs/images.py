@@ -130,8 +130,8 @@ def _check_header(stored: Image.Image, name: str) -> None:
     if 0 in stored.size:
         raise InputError(f"{name}: has no pixels")
     is_signed = 2 in _tiff_tags(stored).get(SAMPLEFORMAT, ())
-    # Pillow keeps a 16-bit PGM in 32 bits.
-    if is_signed or stored.mode == "F" or (stored.mode == "I" and stored.format != "PPM"):
+    # Pillow keeps a 16-bit PGM in 32 bits, and its older releases a 16-bit PNG too.
+    if is_signed or stored.mode == "F" or (stored.mode == "I" and stored.format not in ("PNG", "PPM")):
         bits = _tiff_tags(stored).get(BITSPERSAMPLE, (32,))[0]
         kind = "float" if stored.mode == "F" else "signed" if is_signed else "integer"
         raise InputError(

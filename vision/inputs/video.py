@@ -90,7 +90,9 @@ def import_av() -> ModuleType:
     try:
         import av
     except ImportError as error:
-        raise ToolError("video needs Amaranet's `video` extra: install it with pip install '.[video]'") from error
+        raise ToolError(
+            "video needs Amaranet's `video` extra: install it with pip install '.[video]', or pip install av"
+        ) from error
     return av
 
 

@@ -81,7 +81,7 @@ def test_digits_runs_through_the_pins_as_it_was_predicted_to(board, tmp_path):
         main(["run", "digits", "--device", f"serial:{port}", "-o", str(tmp_path)])
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["backend"], report["config"], report["clock_mhz"]) == ("device", "small", CONFIG.clock_mhz)
-    assert report["bit_exact"] and report["memory"]["sdram"]
+    assert report["bit_exact"] and report["memory"]["sdram"] and report["device_seconds"] > report["sim_seconds"] == 0
     assert report["predicted_cycles"] == pytest.approx(report["cycles"], rel=0.01)
     with np.load(tmp_path / "outputs.npz") as outputs:
         for name, expected in amaranet.run("digits", backend="numpy").outputs.items():
@@ -270,11 +270,17 @@ def test_a_line_that_always_fails_is_given_up_and_can_be_used_again(board):
         assert len(writes) == 8 and device.read_memory(0, 4) == b"kept"
 
 
-def test_a_board_that_is_reset_in_use_is_noticed(board):
+def test_a_board_that_is_reset_in_use_is_noticed_and_loaded_again(board):
+    layers, values = small_network()
+    program = layers.compile(config=CONFIG)
     with opened(board) as device:
+        driver = Driver(device, program)
+        device.write_register(REGISTERS["SIZE"].offset, 0)
+        device.load(program.image_offset, bytes(64))
         device.link._port.write(serial_link._frame(Request(Operation.RESET), device.link._sequence - 1000))
         with pytest.raises(amaranet.HardwareError, match="was reset"):
-            device.read_memory(0, 4)
+            check_frames(driver, program, values)
+        check_frames(driver, program, values)
 
 
 def test_what_does_not_suit_the_board_is_refused(board):
