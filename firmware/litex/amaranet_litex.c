@@ -31,16 +31,27 @@ static void write_register(void *core, uint32_t offset, uint32_t value)
     *register_at(core, offset) = value;
 }
 
-/* LiteX has one operation for each cache, which empties all of it, so this serves to flush and to invalidate. */
+/* The cache is direct-mapped, so of two lines with one index, at least one evicts what is there. LiteX's own
+ * flush_l2_cache takes far longer, and on a bus of 128 bits or more it misses part of the cache. */
+static void evict_from_l2(const amaranet_litex_core *core, uintptr_t start, size_t bytes)
+{
+    const uintptr_t size = core->l2_bytes, first = start & ~(uintptr_t)3;
+    const uintptr_t span = bytes < size - start % 4 ? bytes + start % 4 : size;
+    for (uintptr_t other = core->memory_base; other < core->memory_base + 2 * size; other += size)
+        for (uintptr_t at = 0; at < span; at += 4)
+            (void)*(volatile uint32_t *)(other + ((first + at) & (size - 1)));
+}
+
+/* LiteX's caches can only be emptied, so this serves both to flush and to invalidate. */
 static void empty_caches(void *context, void *start, size_t bytes)
 {
     const amaranet_litex_core *core = context;
-    (void)start, (void)bytes;
     barrier();
     flush_cpu_dcache();
-    if (core->bypasses_l2) {
-        /* It evicts by reading main memory. The data cache must not answer those reads, or keep what they give. */
-        flush_l2_cache();
+    if (core->l2_bytes) {
+        /* The data cache must not answer these reads, or keep what they give. */
+        barrier();
+        evict_from_l2(core, (uintptr_t)start, bytes);
         flush_cpu_dcache();
     }
     barrier();

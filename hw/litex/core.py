@@ -124,11 +124,16 @@ def add_amaranet(
         "memory_size": min(region.size, (1 << 32) - region.origin),
         "irq": soc.irq.locs[name] if has_irq else -1,
         "coherent": int(route is Route.COHERENT),
-        "bypasses_l2": int(route is Route.DRAM and hasattr(soc, "l2_cache")),
+        "l2_bytes": _l2_bytes(soc) if route is Route.DRAM else 0,
     }
     for constant, value in constants.items():
         soc.add_constant(f"{name}_{constant}", value)
     return core
+
+
+def _l2_bytes(soc: SoC) -> int:
+    """LiteX gives the cache a word of the bus for every four bytes that are asked for."""
+    return soc.constants.get("CONFIG_L2_SIZE", 0) // 4 * soc.bus.data_width // 8
 
 
 def _check_soc(soc: SoC, name: str, memory: str) -> SoCRegion:
