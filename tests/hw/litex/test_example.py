@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
     """One for all, so that the C library is built once."""
     if not (shutil.which("riscv64-unknown-elf-gcc") and Path("/usr/include/event2").exists()):
         pytest.skip("needs gcc-riscv64-unknown-elf, libevent-dev and libjson-c-dev")
-    folder = tmp_path_factory.getbasetemp() / "litex_soc"
+    folder = tmp_path_factory.mktemp("litex_soc", numbered=False)
     sources = shutil.copytree(EXAMPLE / "firmware", folder / "sources")
     (sources / "main.c").rename(sources / "example.c")
     shutil.copy(Path(__file__).with_name("trials.c"), sources / "main.c")
@@ -80,7 +80,7 @@ def test_the_firmware_agrees_with_numpy_only_if_it_looks_after_the_caches(
     example.check_program(program, config)
     example.write_assets(folder, program, pictures)
     example.find_tools()
-    example.simulate(folder, config, folder / "sources", **options)
+    example.simulate(folder, config, folder / "sources", most_cycles=30_000_000, **options)
     log = capfd.readouterr().out.replace("\r", "")
     print(log[log.rindex("[clocker]") :])
     printed = log[log.rindex("Liftoff") :]
