@@ -17,14 +17,14 @@ from amaranet.base.cache import cached_folder
 from amaranet.base.errors import InputError
 from amaranet.hw.config import Config
 from amaranet.hw.config_file import ConfigSource, load_config
-from amaranet.hw.litex.memory_port import MemoryPort, Route, choose_route
+from amaranet.hw.litex.memory_port import MemoryPort, Route, choose_route, l2_bytes
 from amaranet.hw.rtl.accelerator import accelerator_ports
 from amaranet.hw.verilog.cache import accelerator_source
 
 _REGISTER_BYTES = 0x1000
 """A page, so that an operating system can map it."""
 _ULTRASCALE_PLUS = re.compile(r"x[acq]([kv]u\d+p|zu\d|k2\d|u\d)")
-_NARROW_MULTIPLIERS = re.compile(r"lfe|lifcl|lfcpnx|lfd2nx|ice40|lcmxo|xc[36]s|ep[34]c|10cl|10m|gw[12]|ti?\d")
+_NARROW_MULTIPLIERS = re.compile(r"lfe|lifcl|lfcpnx|lfd2nx|ice40|lcmxo|xc[36]s|ep[34]c|10cl|10m|gw[12]|ti?\d|eg4|mpf")
 """The parts whose multipliers take no more than 19 bits."""
 _MODULE_NAME = re.compile(r"^(module |  )amaranet(?=\w*(?: \w+ )?\()", re.MULTILINE)
 _CHANNEL = re.compile(r"(aw|ar|w|r|b)(\w+)")
@@ -102,6 +102,7 @@ def add_amaranet(
     """Call it once the SoC has the region `memory`. `through_bus` forgoes a port of LiteDRAM's own."""
     config = load_config(config)
     region = _check_soc(soc, name, memory)
+    route = choose_route(soc, memory, 8 * config.axi_bytes, through_bus)
     core = Amaranet(soc.platform, config, name=name, address_width=soc.bus.address_width)
     soc.add_module(name, core)
 
@@ -110,7 +111,7 @@ def add_amaranet(
     core.submodules += Wishbone2AXILite(registers, core.registers)
     soc.bus.add_slave(name, registers, SoCRegion(soc.mem_map.get(name), _REGISTER_BYTES, cached=False))
 
-    core.route = route = choose_route(soc, memory, 8 * config.axi_bytes, through_bus)
+    core.route = route
     for port, master in zip(config.master_ports, core.masters, strict=True):
         core.submodules += MemoryPort(soc, f"{name}_{port}", master, route)
     soc.logger.info("%s reaches %s through %s.", name, memory, route.value)
@@ -124,16 +125,11 @@ def add_amaranet(
         "memory_size": min(region.size, (1 << 32) - region.origin),
         "irq": soc.irq.locs[name] if has_irq else -1,
         "coherent": int(route is Route.COHERENT),
-        "l2_bytes": _l2_bytes(soc) if route is Route.DRAM else 0,
+        "l2_bytes": l2_bytes(soc) if route is Route.DRAM else 0,
     }
     for constant, value in constants.items():
         soc.add_constant(f"{name}_{constant}", value)
     return core
-
-
-def _l2_bytes(soc: SoC) -> int:
-    """LiteX gives the cache a word of the bus for every four bytes that are asked for."""
-    return soc.constants.get("CONFIG_L2_SIZE", 0) // 4 * soc.bus.data_width // 8
 
 
 def _check_soc(soc: SoC, name: str, memory: str) -> SoCRegion:

@@ -8,11 +8,13 @@ from enum import Enum
 
 from litedram.frontend.axi import LiteDRAMAXI2Native
 from litex.gen import LiteXModule
+from litex.soc.cores.cpu import CPUNone
 from litex.soc.integration.soc import SoC, SoCBusHandler
 from litex.soc.interconnect import wishbone
 from litex.soc.interconnect.axi import AXI2Wishbone, AXIDownConverter, AXIInterface, AXIRemapper
 from migen import Case
 
+from amaranet.base.errors import InputError
 from amaranet.hw.litex.upsizer import AxiUpsizer
 
 _DRAM_WORDS_IN_FLIGHT = 32
@@ -30,14 +32,22 @@ def choose_route(soc: SoC, memory: str, axi_bits: int, through_bus: bool) -> Rou
     if hasattr(soc, "dma_bus"):
         return Route.COHERENT
     # add_sdram makes this bridge when it makes the DRAM the main memory.
-    if through_bus or memory != "main_ram" or not hasattr(soc, "wishbone_bridge"):
+    if memory != "main_ram" or not hasattr(soc, "wishbone_bridge"):
         return Route.BUS
-    if hasattr(soc, "l2_cache"):
-        has_no_flusher = soc.cpu_type is None
+    if l2_bytes(soc):
+        has_no_flusher = isinstance(soc.cpu, CPUNone)
         needs_masks = soc.sdram.crossbar.controller.data_width > axi_bits
-        if has_no_flusher or _reverses_words(soc.l2_cache) or (needs_masks and _lacks_byte_masks(soc)):
-            return Route.BUS
-    return Route.DRAM
+        through_bus |= has_no_flusher or _reverses_words(soc.l2_cache) or (needs_masks and _lacks_byte_masks(soc))
+    elif through_bus and hasattr(soc, "l2_cache"):
+        raise InputError(
+            "through_bus would leave the results in an L2 cache that this CPU bypasses: leave it out, or set l2_size=0"
+        )
+    return Route.BUS if through_bus else Route.DRAM
+
+
+def l2_bytes(soc: SoC) -> int:
+    """Between the CPU and the DRAM. LiteX gives the cache a word of the bus for every four bytes that are asked for."""
+    return 0 if soc.cpu.memory_buses else soc.constants.get("CONFIG_L2_SIZE", 0) // 4 * soc.bus.data_width // 8
 
 
 def _reverses_words(cache: wishbone.Cache) -> bool:

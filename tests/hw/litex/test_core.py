@@ -99,6 +99,14 @@ def test_part_of_a_word_is_never_written_to_a_dram_without_masks(dram, pins, rou
     assert add_amaranet(soc, TINY).route.name == route
 
 
+def test_a_cpu_with_its_own_port_on_the_dram_meets_the_accelerator_there():
+    soc = make_soc(SDR, l2_reverse=True)
+    soc.cpu.memory_buses.append(soc.sdram.crossbar.get_port())
+    with pytest.raises(InputError, match="an L2 cache that this CPU bypasses"):
+        add_amaranet(soc, TINY, through_bus=True)
+    assert (add_amaranet(soc, TINY).route.name, constants(soc)["L2_BYTES"]) == ("DRAM", 0)
+
+
 def test_a_coherent_cpus_dma_bus_is_used():
     soc = make_soc(SDR)
     soc.dma_bus = SoCBusHandler(standard="wishbone", data_width=64)

@@ -15,7 +15,7 @@ from PIL import Image
 import amaranet
 from amaranet.builtin.model import DATA
 from amaranet.hw.config import PRESETS
-from tests.support.hardware import PAIRED, THREE
+from tests.support.hardware import NARROW, PAIRED, THREE
 from tests.support.networks import Net
 
 EXAMPLE = Path(__file__).parents[3] / "examples/litex_soc"
@@ -67,10 +67,11 @@ def colours(config, folder, last=None):
         pytest.param(
             colours,
             PAIRED,
-            {"chip": "MT41K64M16", "bus_standard": "axi", "bus_data_width": 128},
-            id="two ports on DDR3, and a wide AXI bus",
+            {"chip": "MT41K64M16", "bus_data_width": 128},
+            id="two ports on DDR3, and a wide bus",
         ),
         pytest.param(colours, THREE, {"through_bus": True, "bus_standard": "axi-lite"}, id="three cores on AXI-Lite"),
+        pytest.param(colours, NARROW, {"through_bus": True, "bus_standard": "axi"}, id="64 bits on a 32-bit AXI bus"),
     ],
 )
 def test_the_firmware_agrees_with_numpy_only_if_it_looks_after_the_caches(
@@ -80,7 +81,8 @@ def test_the_firmware_agrees_with_numpy_only_if_it_looks_after_the_caches(
     example.check_program(program, config)
     example.write_assets(folder, program, pictures)
     example.find_tools()
-    example.simulate(folder, config, folder / "sources", most_cycles=30_000_000, **options)
+    most_cycles = 30_000_000 if "from_flash" in options else 15_000_000
+    example.simulate(folder, config, folder / "sources", most_cycles=most_cycles, **options)
     log = capfd.readouterr().out.replace("\r", "")
     print(log[log.rindex("[clocker]") :])
     printed = log[log.rindex("Liftoff") :]
