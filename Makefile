@@ -24,7 +24,7 @@ run: setup
 	$(RUN) amaranet run $(ARGS)
 
 test: setup
-	$(INSTALL) --python $(VENV) --extra synth
+	$(INSTALL) --python $(VENV) --extra litex --extra synth
 	$(RUN) pytest --numprocesses auto --dist worksteal $(ARGS)
 
 # The imports come first because the tests would skip, and so seem to pass, if a framework did not load.

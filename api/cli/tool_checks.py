@@ -24,8 +24,9 @@ EXTRAS = {
     "litert": ("runs the TFLite operators that have no translation to ONNX", "ai-edge-litert"),
     "litex": (
         "adds the accelerator to a LiteX SoC",
-        *("litedram", "litespi", "litex", "litex-boards", "meson", "migen", "ninja", "pythondata-cpu-vexriscv"),
-        *("pythondata-misc-tapcfg", "pythondata-software-compiler-rt", "pythondata-software-picolibc"),
+        *("litedram", "liteeth", "litespi", "litex", "litex-boards", "meson", "migen", "ninja"),
+        *("pythondata-cpu-vexriscv", "pythondata-misc-tapcfg"),
+        *("pythondata-software-compiler-rt", "pythondata-software-picolibc"),
     ),
     "plot": ("draws the Pareto front of a sweep", "matplotlib"),
     "serial": ("drives a board through its UART", "pyserial"),
