@@ -67,8 +67,10 @@ class MemoryPort(LiteXModule):
     def __init__(self, soc: SoC, name: str, master: AXIInterface, route: Route) -> None:
         if route is Route.DRAM:
             self._connect_to_dram(soc, master)
+        elif route is Route.COHERENT and soc.dma_bus.standard == "axi":
+            soc.dma_bus.add_master(name, self._resized(master, soc.dma_bus.data_width))
         else:
-            self._connect_to_bus(soc.dma_bus if route is Route.COHERENT else soc.bus, name, master)
+            self._connect_by_words(soc.dma_bus if route is Route.COHERENT else soc.bus, name, master)
 
     def _connect_to_dram(self, soc: SoC, master: AXIInterface) -> None:
         """At the controller's own width, LiteDRAM answers a write once the chip has been given its last word."""
@@ -81,14 +83,15 @@ class MemoryPort(LiteXModule):
             self._resized(within, port.data_width), port, _DRAM_WORDS_IN_FLIGHT, _DRAM_WORDS_IN_FLIGHT
         )
 
-    def _connect_to_bus(self, bus: SoCBusHandler, name: str, master: AXIInterface) -> None:
-        if bus.standard == "axi":
-            bus.add_master(name, self._resized(master, bus.data_width))
-        else:
-            # Even to AXI-Lite, since LiteX's direct bridge does not wait for that bus's write responses.
-            beats = wishbone.Interface(master.data_width, address_width=master.address_width)
-            self.bridge = AXI2Wishbone(master, beats)
-            bus.add_master(name, beats)
+    def _connect_by_words(self, bus: SoCBusHandler, name: str, master: AXIInterface) -> None:
+        """Through Wishbone, whatever the bus.
+
+        LiteX's direct bridge to AXI-Lite does not wait for a write's response. Its AXI arbiter stays with a master
+        for as long as that has a burst in flight, so the CPU would stand still for a whole launch.
+        """
+        words = wishbone.Interface(master.data_width, address_width=master.address_width)
+        self.bridge = AXI2Wishbone(master, words)
+        bus.add_master(name, words)
 
     def _resized(self, master: AXIInterface, bits: int) -> AXIInterface:
         if bits == master.data_width:

@@ -1,6 +1,7 @@
 """Bursts like the accelerator's, through every kind of port, to LiteX's own buses and LiteDRAM's own controller."""
 
 from random import Random
+from types import SimpleNamespace
 
 import cocotb
 import pytest
@@ -24,7 +25,7 @@ slow = pytest.mark.slow
     [
         pytest.param("DRAM BUS", {"dram": ("SDR", 16), "l2_size": 0}, id="Wishbone, 16-bit SDR", marks=slow),
         pytest.param(
-            "DRAM BUS",
+            "DRAM COHERENT",
             {"dram": ("DDR3", 32), "l2_size": 0, "bus_standard": "axi", "bus_data_width": 64},
             id="64-bit AXI, 256-bit DDR3",
         ),
@@ -32,7 +33,9 @@ slow = pytest.mark.slow
         pytest.param("DRAM", {"dram": ("SDR", 8)}, id="8-bit SDR", marks=slow),
         pytest.param("DRAM", {"dram": ("DDR3", 16)}, id="128-bit DDR3", marks=slow),
         pytest.param("BUS", {"dram": ("SDR", 16), "l2_size": 512, "bus_data_width": 64}, id="through L2", marks=slow),
-        pytest.param("BUS", {"bus_standard": "axi", "bus_interconnect": "crossbar"}, id="AXI crossbar", marks=slow),
+        pytest.param(
+            "COHERENT", {"bus_standard": "axi", "bus_interconnect": "crossbar"}, id="AXI crossbar", marks=slow
+        ),
         pytest.param(
             "BUS",
             {"bus_standard": "axi-lite", "bus_data_width": 64, "bus_address_width": 64},
@@ -53,7 +56,9 @@ def test_any_port_reads_what_another_was_told_is_written(routes, options, wave):
     soc.comb += [soc.cd_sys.clk.eq(soc.platform.request("clk")), soc.cd_sys.rst.eq(soc.platform.request("rst"))]
     for index, (route, bits) in enumerate((route, bits) for route in routes.split() for bits in WIDTHS):
         name = f"port{index}"
-        soc.submodules += MemoryPort(soc, name, axi_pins(soc, name, bits), Route[route])
+        # The main bus stands in for a CPU's DMA bus.
+        host = SimpleNamespace(dma_bus=soc.bus) if route == "COHERENT" else soc
+        soc.submodules += MemoryPort(host, name, axi_pins(soc, name, bits), Route[route])
     verilog = soc.platform.get_verilog(soc.get_fragment(), name="soc", regular_comb=False).main_source
     _run_tests(build_cocotb_design("top", with_top(verilog), wave is not None), "top", __file__, wave)
 
