@@ -18,6 +18,7 @@ from pathlib import Path
 
 import socs
 from litex.build.sim.config import SimConfig
+from litex.soc.cores.cpu import CPU_GCC_TRIPLE_RISCV32
 from litex.soc.integration.builder import Builder
 
 import amaranet
@@ -26,6 +27,7 @@ from amaranet.firmware.format.segments import HostSegment
 from amaranet.hw.config_file import load_config
 from amaranet.litex import add_driver
 from amaranet.sim.bench.toolchain import find_toolchain
+from amaranet.vision.inputs.camera import MOST_SIDE
 from amaranet.vision.inputs.images import read_image
 from amaranet.vision.picture_axes import picture_axes
 
@@ -43,9 +45,10 @@ def check_program(program, config):
     takes_a_picture = len(program.inputs) == 1 and picture_axes(program.inputs[0])
     if program.task != "classify" or len(program.outputs) != 1 or not takes_a_picture:
         raise amaranet.InputError(f"{program.name} is not a classifier of one picture, which this firmware needs")
-    if any(isinstance(segment, HostSegment) for segment in program.segments):
+    if nodes := [node for segment in program.segments if isinstance(segment, HostSegment) for node in segment.nodes]:
         raise amaranet.InputError(
-            f"{program.name} has operators that only a PC can run; `amaranet check` lists them, and --outputs cuts them"
+            f"{program.name} has operators that only a PC can run, such as {nodes[0].name!r} ({nodes[0].reason}). "
+            "Compile with --outputs to cut them off or, if they were moved there for accuracy, with --precision int8"
         )
 
 
@@ -54,6 +57,10 @@ def write_assets(folder, program, pictures):
     records = []
     for path in pictures:
         picture, name = read_image(path), path.name.encode("ascii", "replace")[:63]
+        if max(picture.size) > MOST_SIDE:
+            raise amaranet.InputError(
+                f"{path}: has a side of more than {MOST_SIDE:,} pixels, which is the C driver's most"
+            )
         pixels = picture.tobytes()
         records += [struct.pack("<II64s", *picture.size, name), pixels, bytes(-len(pixels) % 4)]
     assets = {"program": program.for_board().to_bytes(), "pictures": b"".join(records)}
@@ -98,15 +105,27 @@ def simulate(folder, config, sources=FIRMWARE, **options):
         environment["MAKEFLAGS"] = "-s CXX=c++ LINK=c++ AR=ar"
     subprocess.run(["bash", "build_sim.sh"], cwd=gateware, env=environment, check=True)
     # With the terminal for its input, it would turn the echo off and leave it so.
-    subprocess.run(["obj_dir/Vsim"], cwd=gateware, input=b"", check=True)
+    with subprocess.Popen(["obj_dir/Vsim"], cwd=gateware, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as simulator:
+        simulator.stdin.close()
+        is_done = False
+        for line in simulator.stdout:
+            print(line.decode(errors="replace"), end="", flush=True)
+            is_done |= line.strip().startswith(b"done, after")
+    if simulator.returncode or not is_done:
+        raise amaranet.HardwareError("the firmware did not classify every picture; its last lines say why")
 
 
 def build_ulx3s(folder, config, *, firmware_only=False, yowasp=False):
     soc, gateware = socs.ulx3s(config), folder / "gateware"
     firmware = build(soc, folder, build_name="ulx3s", timingstrict=True)
     (folder / "firmware.fbi").write_bytes(socs.flash_image(firmware))
-    if firmware_only:
-        return
+    if not firmware_only:
+        _build_bitstream(soc, gateware, yowasp)
+        print(f"Wrote {gateware / 'ulx3s.bit'}.")
+    print(f"Wrote {folder / 'firmware.fbi'}.")
+
+
+def _build_bitstream(soc, gateware, yowasp):
     script = (gateware / "build_ulx3s.sh").read_text()
     if yowasp:
         # These run in a sandbox that hides some folders, so every source goes beside the script.
@@ -115,12 +134,28 @@ def build_ulx3s(folder, config, *, firmware_only=False, yowasp=False):
         commands = gateware / "ulx3s.ys"
         commands.write_text(re.sub(r"(?m)^read_verilog .*/", "read_verilog ", commands.read_text()))
         script = re.sub(r"(?m)^(?=yosys|nextpnr|ecppack)", "yowasp-", script)
-    subprocess.run(["bash", "-c", script], cwd=gateware, check=True)
+    if subprocess.run(["bash", "-c", script], cwd=gateware).returncode:
+        raise amaranet.ToolError("no bitstream was made; the lines above say why")
 
 
 def find_tools():
     """LiteX runs python3, meson and ninja by name, and this environment has them."""
     os.environ["PATH"] = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"
+
+
+def check_tools(arguments):
+    """LiteX would find that one is missing only after a minute of building."""
+    needed = {"make": "apt install make"}
+    if not any(shutil.which(f"{triple}-gcc") for triple in (os.getenv("LITEX_ENV_CC_TRIPLE"), *CPU_GCC_TRIPLE_RISCV32)):
+        needed["riscv64-unknown-elf-gcc"] = "apt install gcc-riscv64-unknown-elf"
+    if arguments.target == "sim":
+        needed["c++"] = "apt install g++ libevent-dev libjson-c-dev"
+    elif not arguments.firmware_only:
+        advice = "pip install '.[synth]'" if arguments.yowasp else "install it, or use the synth extra's with --yowasp"
+        needed |= {"yowasp-" * arguments.yowasp + tool: advice for tool in ("yosys", "nextpnr-ecp5", "ecppack")}
+    for tool, advice in needed.items():
+        if not shutil.which(tool):
+            raise amaranet.ToolError(f"{tool} is not on PATH: {advice}")
 
 
 def main():
@@ -138,8 +173,10 @@ def main():
     if arguments.program and not arguments.input:
         parser.error("a program of your own needs a picture: give -i")
     folder = (arguments.output or Path(f"out/litex_{arguments.target}")).resolve()
-    if re.search(r"\s", str(folder)):
-        parser.error(f"LiteX's makefiles cannot build in {folder}, which has a space: give another -o")
+    if odd := re.search(r"[^\w./+@-]", str(folder)):
+        parser.error(f"LiteX's makefiles cannot build in {folder}, which has {odd[0]!r} in it: give another -o")
+    if arguments.from_flash if arguments.target == "ulx3s" else arguments.firmware_only or arguments.yowasp:
+        parser.error("--from-flash goes with sim, and --firmware-only and --yowasp go with ulx3s")
 
     config = load_config(arguments.config)
     if arguments.program:
@@ -149,6 +186,7 @@ def main():
     check_program(program, config)
     write_assets(folder, program, arguments.input or [DATA / "digit.png"])
     find_tools()
+    check_tools(arguments)
     if arguments.target == "sim":
         simulate(folder, config, from_flash=arguments.from_flash)
     else:

@@ -34,10 +34,15 @@ def choose_route(soc: SoC, memory: str, axi_bits: int, through_bus: bool) -> Rou
     # add_sdram makes this bridge when it makes the DRAM the main memory.
     if memory != "main_ram" or not hasattr(soc, "wishbone_bridge"):
         return Route.BUS
+    would_overwrite = soc.sdram.crossbar.controller.data_width > axi_bits and _lacks_byte_masks(soc)
     if l2_bytes(soc):
         has_no_flusher = isinstance(soc.cpu, CPUNone)
-        needs_masks = soc.sdram.crossbar.controller.data_width > axi_bits
-        through_bus |= has_no_flusher or _reverses_words(soc.l2_cache) or (needs_masks and _lacks_byte_masks(soc))
+        through_bus |= has_no_flusher or _reverses_words(soc.l2_cache) or would_overwrite
+    elif would_overwrite:
+        raise InputError(
+            "this DRAM has no mask pins and is wider than the accelerator's bus, so a write would overwrite its "
+            "neighbours: keep an L2 cache that the CPU goes through, or raise bus_bytes"
+        )
     elif through_bus and hasattr(soc, "l2_cache"):
         raise InputError(
             "through_bus would leave the results in an L2 cache that this CPU bypasses: leave it out, or set l2_size=0"

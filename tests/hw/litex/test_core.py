@@ -99,6 +99,14 @@ def test_part_of_a_word_is_never_written_to_a_dram_without_masks(dram, pins, rou
     assert add_amaranet(soc, TINY).route.name == route
 
 
+def test_a_wide_dram_with_neither_masks_nor_an_l2_cache_is_refused():
+    soc = make_soc(DDR3, l2_size=0, cpu_type=None)
+    soc.platform.add_extension([("sdram", 0, Subsignal("ba", Pins(2)), Subsignal("dq", Pins(2)))])
+    soc.platform.request("sdram")
+    with pytest.raises(InputError, match="no mask pins"):
+        add_amaranet(soc, TINY)
+
+
 def test_a_cpu_with_its_own_port_on_the_dram_meets_the_accelerator_there():
     soc = make_soc(SDR, l2_reverse=True)
     soc.cpu.memory_buses.append(soc.sdram.crossbar.get_port())
