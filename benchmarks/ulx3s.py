@@ -3,6 +3,7 @@
 The line takes most of the cycles, so MobileNetV2 needs a quarter of an hour, and YOLOv5n twice that.
 """
 
+import warnings
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -65,6 +66,7 @@ def measure(network: Network, shared: Path, device: SerialDevice) -> list[str]:
 
 def main() -> None:
     arguments, board = parser_for(__doc__, NAMES).parse_args(), build_board(config_for("ulx3s"))
+    warnings.simplefilter("ignore", amaranet.AmaranetWarning)
     print(f"| {' | '.join(HEADINGS)} | round trips | seconds a frame |")
     for name in arguments.names:
         with board.power_up() as (port, _), closing(SerialDevice(port)) as device:

@@ -15,7 +15,7 @@ from amaranet.hw.synthesis.tools import require_tools, run_tool
 from amaranet.hw.verilog.export import write_verilog
 
 TOP = "ulx3s"
-SOURCES = (f"{TOP}.v", "litedram.v", "amaranet.v")
+_SOURCES = (f"{TOP}.v", "litedram.v", "amaranet.v")
 _CRYSTAL_MHZ = 25
 _SLOWEST_MHZ = 50
 """Below this, no whole number of cycles is near enough to a bit's time."""
@@ -64,7 +64,7 @@ def _route(config: Config, folder: Path) -> dict[str, Any]:
     megahertz, phase = f"{config.clock_mhz:g}", str(CLOCKINGS[config.clock_mhz].phase)
     clocks = ["--clkin", str(_CRYSTAL_MHZ), "--clkout0", megahertz, "--clkout1", megahertz, "--phase1", phase]
     run_tool("ecppll", [*clocks, "--module", "pll", "--file", "pll.v"], folder)
-    report = map_to_cells(folder, [*SOURCES, "pll.v"], TOP, "ecp5")
+    report = map_to_cells(folder, [*_SOURCES, "pll.v"], TOP, "ecp5")
     return report | place_and_route(folder, config.clock_mhz, f"{TOP}.lpf")
 
 
