@@ -76,11 +76,19 @@ class RemoteDevice(Device, Protocol):
         """`wait_for_interrupt`, and then the reads, in one round trip. None if the interrupt did not come."""
 
 
+def _acknowledge(device: Device) -> None:
+    device.write_register(REGISTERS["CONTROL"].offset, pack(Control(acknowledge=True)))
+
+
 def _collect(device: Device, cycles: int, registers: Sequence[int], spans: Sequence[range]) -> Collected | None:
+    """It also lowers the interrupt, if that came."""
     if isinstance(device, RemoteDevice):
-        return device.collect(cycles, registers, spans)
+        if collected := device.collect(cycles, registers, spans):
+            _acknowledge(device)
+        return collected
     if not device.wait_for_interrupt(cycles):
         return None
+    _acknowledge(device)
     return list(map(device.read_register, registers)), [device.read_memory(span.start, len(span)) for span in spans]
 
 
@@ -113,15 +121,20 @@ def read_config(device: Device) -> Config:
     return replace(config, vector_units=vector_units == 1)
 
 
+def _stop(device: Device) -> None:
+    device.write_register(REGISTERS["CONTROL"].offset, pack(Control(stop=True)))
+    device.wait_for_interrupt(_STOPPING_CYCLES)
+    _acknowledge(device)
+
+
 def stop_earlier_run(device: Device) -> None:
     """A start is ignored while the accelerator is busy, and the earlier run's interrupt would then pass for its own."""
-    status, control = unpack(Status, device.read_register(REGISTERS["STATUS"].offset)), REGISTERS["CONTROL"].offset
+    status = unpack(Status, device.read_register(REGISTERS["STATUS"].offset))
     if status.busy:
         device.write_register(REGISTERS["INTERRUPT_ENABLE"].offset, 1)
-        device.write_register(control, pack(Control(stop=True)))
-        device.wait_for_interrupt(_STOPPING_CYCLES)
-    if status.busy or status.interrupt:
-        device.write_register(control, pack(Control(acknowledge=True)))
+        _stop(device)
+    elif status.interrupt:
+        _acknowledge(device)
 
 
 @dataclass(eq=False)
@@ -239,11 +252,8 @@ class Driver:
         limit = int(self._patience * (launch.steps + 1000))
         if (collected := _collect(self._device, limit, [REGISTERS["STATUS"].offset, *registers], spans)) is None:
             executing = self._describe_progress(segment, launch)
-            self._write("CONTROL", pack(Control(stop=True)))
-            self._device.wait_for_interrupt(_STOPPING_CYCLES)
-            self._write("CONTROL", pack(Control(acknowledge=True)))
+            _stop(self._device)
             raise HardwareError(f"the run had not ended after {limit:,} cycles, and was stopped at {executing}")
-        self._write("CONTROL", pack(Control(acknowledge=True)))
         self._occupancy.is_intact = True
         (status, *values), contents = collected
         if not unpack(Status, status).done:

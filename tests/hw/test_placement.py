@@ -75,6 +75,7 @@ def test_a_register_in_a_pin_draws_its_driver_across_the_chip(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_router_that_is_stuck_gets_other_placements_and_is_then_given_up(folder, monkeypatch):
     def stuck_router(name, arguments, folder, *log_name, may_stall=False):
         if may_stall:
