@@ -2,17 +2,24 @@
 
 import warnings
 from collections.abc import Iterable
+from math import ceil
 
 from amaranet.base.errors import AmaranetWarning
 from amaranet.firmware.host.segments import beyond_numpy
 from amaranet.hw.boards.catalogue import BUDGETS
 from amaranet.hw.boards.vivado import ZYNQ_BOARDS
 
+_MIB = 1 << 20
+
 
 def warn_of_memory(name: str, size: int, board: str) -> None:
-    """For a board whose design fixes how much the accelerator reaches."""
+    """For a board whose design, or whose Linux, limits how much the accelerator reaches."""
     if (budget := BUDGETS.get(board.lower())) and budget.memory_bytes and size > budget.memory_bytes:
         message = f"{name} needs {size:,} bytes of memory, and the {board}'s bitstream has {budget.memory_bytes:,}"
+        warnings.warn(message, AmaranetWarning, stacklevel=1)
+    if (zynq := ZYNQ_BOARDS.get(board.lower())) and zynq.pool_mib and size > zynq.pool_mib * _MIB:
+        need = f"{name} needs {ceil(size / _MIB):,} MiB of contiguous memory"
+        message = f"{need}, and the {zynq.name}'s PYNQ image leaves about {zynq.pool_mib}; boot it with a larger cma="
         warnings.warn(message, AmaranetWarning, stacklevel=1)
 
 

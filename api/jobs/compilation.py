@@ -37,7 +37,6 @@ from amaranet.compiler.schedule.search import choose_groups
 from amaranet.compiler.yolo_exports import graph_anchors
 from amaranet.firmware.format.program import Program
 from amaranet.firmware.format.settings import Detector
-from amaranet.hw.boards.vivado import ZYNQ_BOARDS
 from amaranet.ir.graph import Graph
 from amaranet.jobs.board_needs import warn_of_memory, warn_of_runtimes
 from amaranet.jobs.inputs import check_preprocessing, task_preprocessing, with_task
@@ -118,8 +117,6 @@ def _first_half(
         if program.batch < scheduling.batch:
             message = f"{name} keeps state, so its frames run one at a time, and --batch has no effect"
             warnings.warn(message, AmaranetWarning, stacklevel=1)
-        if zynq := ZYNQ_BOARDS.get((options.hardware.board or "").lower()):
-            zynq.warn_about_memory(name, program.memory_bytes)
         if dump_stages:
             dump_stages(back_end.schedule.groups)
         if scheduling.dump_schedule:

@@ -6,7 +6,6 @@ import json
 import logging
 import shutil
 import subprocess
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import resources
@@ -14,7 +13,7 @@ from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from amaranet.base.errors import AmaranetWarning, InputError, ToolError
+from amaranet.base.errors import InputError, ToolError
 from amaranet.base.files import write_bytes
 from amaranet.base.result_folder import ResultFolder
 from amaranet.base.subprocesses import run_program
@@ -47,14 +46,6 @@ class ZynqBoard:
     def check(self, config: Config) -> None:
         if config.ultra_ram and not self.chip.ultra_rams:
             raise InputError(f"{config.name}: ultra_ram is true, but the {self.part} has no UltraRAM")
-
-    def warn_about_memory(self, name: str, size: int) -> None:
-        if self.pool_mib and size > self.pool_mib * _MIB:
-            need = f"{name} needs {ceil(size / _MIB):,} MiB of contiguous memory"
-            message = (
-                f"{need}, and the {self.name}'s PYNQ image leaves about {self.pool_mib}; boot it with a larger cma="
-            )
-            warnings.warn(message, AmaranetWarning, stacklevel=1)
 
     def build(self, config: Config, folder: Path) -> dict[str, Any]:
         """Writes the Verilog and build.tcl. Without Vivado on PATH, `bitstream` is None and `next` says what to run."""
